@@ -21,7 +21,7 @@ index = cast(Callable[[Any], int], np.int64)
 _ENTRIES: dict[tuple[Any, Hashable], Any] = {}
 
 
-def kernel(function: F, **options: Any) -> F:
+def kernel[F: Callable[..., Any]](function: F, **options: Any) -> F:
     """Compile a function that Python calls, and keep the machine code on disk where a folder allows it."""
     # numba watches only the kernel's own file, and names its cache after the function. With the sources
     # that the kernel draws on in that name, a change to a helper elsewhere is not served stale code.
@@ -34,7 +34,7 @@ def kernel(function: F, **options: Any) -> F:
         return cast(F, numba.njit(**_OPTIONS | options)(function))
 
 
-def event_kernel(function: F) -> F:
+def event_kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a kernel that is over too soon to be worth freeing the GIL for."""
     return kernel(function, nogil=False)
 
@@ -49,17 +49,17 @@ def direct(function: Any, variant: Hashable, arguments: tuple[Any, ...]) -> Any:
     return _ENTRIES[function, variant]
 
 
-def helper(function: F) -> F:
+def helper[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only kernels call."""
     return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """Compile a helper that runs once per event, where a call would cost as much as its work."""
     return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
-def driver(function: F) -> F:
+def driver[F: Callable[..., Any]](function: F) -> F:
     """Paste a function into its callers. Compiled apart, it would have its helpers optimised once more."""
     return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
 

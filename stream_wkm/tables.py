@@ -38,7 +38,7 @@ class Table(NamedTuple):
             )
         return False
 
-    def select(self, names: list[Any]) -> "Table":
+    def select(self, names: list[Any]) -> Table:
         return self._replace(values=self.arranged(names), keys=names)
 
     def arranged(self, features: list[Any]) -> np.ndarray:

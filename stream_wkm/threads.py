@@ -12,7 +12,7 @@ T = TypeVar("T")
 PROCESSORS: int = config.NUMBA_NUM_THREADS
 
 
-def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:
+def in_background[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
     """Unlike an executor's, this thread holds up no exit, and can start once the main thread has ended."""
     future: Future[T] = Future()
 

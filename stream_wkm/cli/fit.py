@@ -37,7 +37,7 @@ def fit(config: Config, arguments: Namespace) -> None:
             folder.add(Snapshot(job.model, {"source": files.source.name}, job.fields))
         ends = np.cumsum([len(batch.points) for batch in batches])
         for batch, batch_ids in zip(batches, np.split(ids, ends[:-1]), strict=True):
-            _, distance, margin = job.predict(batch) if job.details else (None, None, None)
+            _, distance, margin, *_ = job.predict(batch) if job.details else (None, None, None)
             files.output.write(job.format.render(batch, batch_ids, distance, margin).data)
 
 

@@ -90,7 +90,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         rows.append([printable(cluster["cluster"]), *figures, *center])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
-        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=False)])
 
 
 def _position(position: dict[str, Any]) -> str:

@@ -26,7 +26,7 @@ class Report:
     means: np.ndarray  # (k, d)
     rows: np.ndarray  # sampled events
 
-    def __add__(self, later: "Report") -> "Report":
+    def __add__(self, later: Report) -> Report:
         tallies = (self.tallies.view(float) + later.tallies.view(float)).view(TALLY)
         pull = later.tallies["mass"] / np.maximum(tallies["mass"], 1e-300)
         means = self.means * (1 - pull[:, None]) + later.means * pull[:, None]

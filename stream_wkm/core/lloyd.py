@@ -24,10 +24,10 @@ class Data:
     def __len__(self) -> int:
         return len(self.points)
 
-    def take(self, rows: np.ndarray) -> "Data":
+    def take(self, rows: np.ndarray) -> Data:
         return Data(self.space, self.points[rows], self.weights[rows])
 
-    def evened(self, rng: np.random.Generator) -> "Data":
+    def evened(self, rng: np.random.Generator) -> Data:
         """As many points, redrawn to have one weight. The solver then splits none, and is far faster."""
         unit = self.weights.mean()
         copies = np.diff(np.floor(np.cumsum(self.weights / unit) + rng.uniform(0.001, 0.999)), prepend=0)

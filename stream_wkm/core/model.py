@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from stream_wkm.core import offline, sample, snapshot
 from stream_wkm.core.distance import COSINE, Rule
 from stream_wkm.core.faults import Fault, find_faults, sound
 from stream_wkm.core.history import History
+from stream_wkm.core.labels import Labels
 from stream_wkm.core.learner import NO_WEIGHTS, Learner
 from stream_wkm.core.lloyd import Data
 from stream_wkm.core.offline import FitReport
@@ -38,16 +39,6 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 CHUNK = 2**17  # values embedded at a time, so that they are still in cache when they are labelled
 THREAD_WORK = 10_000_000  # the multiplications, roughly, that are worth starting a thread for
 SETTLED = 0.05  # centres and factors that move less than this between reviews have converged
-
-
-class Labels(NamedTuple):
-    ids: np.ndarray  # (n,) int32
-    distance: np.ndarray | None = None  # to the centre of the cluster
-    margin: np.ndarray | None = None  # from 0, on a border or diverted, to 1
-
-    @staticmethod
-    def blank(n: int, details: bool) -> "Labels":
-        return Labels(np.empty(n, np.int32), *((np.empty(n), np.empty(n)) if details else ()))
 
 
 class Model:
@@ -305,7 +296,7 @@ class Model:
         return snapshot.take(self.learner, self.history, self.features, whole)
 
     @classmethod
-    def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], metric: Any = None) -> "Model":
+    def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], metric: Any = None) -> Model:
         """The model that `export` gave. A custom metric is code, which is not stored, so pass it again."""
         model = cls.__new__(cls)
         model.learner, model.history, model.features = snapshot.restore(meta, arrays, metric)

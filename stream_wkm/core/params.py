@@ -141,7 +141,7 @@ def _start_centers(values: Any, k: int) -> tuple[tuple[float, ...], ...]:
         centers = tuple(tuple(map(float, center)) for center in _per_cluster("init", values, k))
     except ParamError:
         raise
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ParamError("init", "must hold one list of numbers per cluster") from None
     if len({len(center) for center in centers}) > 1 or not centers[0]:
         raise ParamError("init", "has centres that are empty or differ in length")

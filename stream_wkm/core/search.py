@@ -115,7 +115,7 @@ class Search:
             return targets
         return np.where(apart, shares, targets * (1 - shares[apart].sum()) / (targets[~apart].sum() or 1.0))
 
-    def _rough(self) -> "Search":
+    def _rough(self) -> Search:
         """The same search on a part of the data, of 40 points a cluster."""
         rough = copy(self)
         rough.data = self.data.take(

@@ -29,21 +29,21 @@ class Lines(NamedTuple):
         """Of all the input in `text`, with any line that has not ended."""
         return len(self.text) - len(PADDING)
 
-    def each(self) -> Iterator[tuple[bytes, "Lines"]]:
+    def each(self) -> Iterator[tuple[bytes, Lines]]:
         """Each line without its end, and the lines from that one on."""
         start = self.start
         for line, match in enumerate(_LINE_END.finditer(self.text, start, self.end), self.line):
             yield self.text[start : match.start()], Lines(self.text, start, self.end, line, self.final)
             start = match.end()
 
-    def after_blanks(self) -> "Lines":
+    def after_blanks(self) -> Lines:
         rest = self
         for line, rest in self.each():
             if line.strip(b" \t") or len(line) > MAX_EVENT_BYTES:
                 return rest
         return rest.after_first() if rest.start < rest.end else rest
 
-    def after_first(self) -> "Lines":
+    def after_first(self) -> Lines:
         match = _LINE_END.search(self.text, self.start, self.end)
         return self._replace(start=match.end() if match else self.end, line=self.line + 1)
 

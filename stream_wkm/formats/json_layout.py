@@ -69,7 +69,7 @@ class Inspector:
         try:
             event = json.loads(line.removeprefix(BOM).decode(), parse_int=float)
             values = dict(walk(event))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
         bare = isinstance(event, list)
         if not event or not (bare or isinstance(event, dict)):

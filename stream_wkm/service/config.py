@@ -4,7 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from stream_wkm.service.settings import ALL, ENV_PREFIX, Setting, Typed
+from stream_wkm.service.settings import ALL
+from stream_wkm.service.settings.parsers import ENV_PREFIX, Setting, Typed
 
 MAX_FILE_SIZE = 1 << 20
 _ALIASES = {"k": "n_clusters"}

@@ -9,7 +9,8 @@ import numpy as np
 
 from stream_wkm import checkpoint
 from stream_wkm.checkpoint import Checkpoint, CheckpointError
-from stream_wkm.core.model import Labels, Model
+from stream_wkm.core.labels import Labels
+from stream_wkm.core.model import Model
 from stream_wkm.core.params import FIXED, TUNABLE, Params
 from stream_wkm.formats.base import Batch, Format, FormatOptions
 from stream_wkm.formats.fields import listing

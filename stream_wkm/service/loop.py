@@ -72,9 +72,7 @@ def _attempt(
         commits.make(wait=True, last=True)
 
 
-def _arrivals(
-    transport: Transport, parse: Callable[..., Batch], stop: threading.Event
-) -> Generator[Arrival, None, None]:
+def _arrivals(transport: Transport, parse: Callable[..., Batch], stop: threading.Event) -> Generator[Arrival]:
     while not stop.is_set():
         chunk = transport.read()
         if chunk is None:
@@ -89,9 +87,9 @@ def _arrivals(
 def _label(transport: Transport, job: Job, monitor: Monitor, batch: Batch, arrived: float) -> None:
     job.vet(batch)
     if len(batch.points) and not job.plan.frozen:
-        ids, distance, margin = transport.labeller(batch).learn(batch.points, batch.weights, job.details)
+        ids, distance, margin, *_ = transport.labeller(batch).learn(batch.points, batch.weights, job.details)
     else:
-        ids, distance, margin = job.predict(batch)
+        ids, distance, margin, *_ = job.predict(batch)
     transport.write(batch, ids, job.format.render(batch, ids, distance, margin))
     monitor.count(len(ids), batch.rejects, time.perf_counter() - arrived)
 

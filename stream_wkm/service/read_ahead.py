@@ -10,7 +10,7 @@ T = TypeVar("T")
 DEPTH = 2
 
 
-def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+def read_ahead[T](items: Iterator[T]) -> Generator[T]:
     """Yield every item, then raise what the source raised, if anything. Closing waits for the thread."""
     ready: queue.Queue[tuple[bool, Any]] = queue.Queue(DEPTH)  # (False, item), and last (True, error or None)
     abandoned = threading.Event()

@@ -64,7 +64,7 @@ def expected_point(line):
     try:
         event = strict_json(line)
         point = [event["x"], *event["g"]["v"]]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return None
     usable = len(point) == 3 and all(type(value) is float for value in point) and "cluster" not in event
     return point if usable else None

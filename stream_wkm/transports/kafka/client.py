@@ -31,10 +31,10 @@ class Messages(NamedTuple):
     def name(self, topic: str, row: int) -> str:
         return f"{topic}[{self.partitions[row]}]@{self.offsets[row]}"
 
-    def cut(self, start: int, end: int | None) -> "Messages":
+    def cut(self, start: int, end: int | None) -> Messages:
         return Messages._make(column[start:end] for column in self)
 
-    def take(self, rows: Sequence[int]) -> "Messages":
+    def take(self, rows: Sequence[int]) -> Messages:
         return Messages._make([column[row] for row in rows] for column in self)
 
 
@@ -47,7 +47,7 @@ class Login:
     password: str | None = field(repr=False)
 
     @classmethod
-    def read(cls, options: KafkaOptions, member: str) -> "Login":
+    def read(cls, options: KafkaOptions, member: str) -> Login:
         texts = {}
         for name in ("tls_ca_file", "tls_cert_file", "tls_key_file", "sasl_password_file"):
             if path := getattr(options, name):

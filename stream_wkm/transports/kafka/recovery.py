@@ -32,7 +32,7 @@ class Position:
         return {"kafka": asdict(self)}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Position | None":
+    def from_json(cls, saved: Mapping[str, Any]) -> Position | None:
         """None for the position in a file, or for a model from `fit` or Python."""
         if "kafka" not in saved:
             return None

@@ -1,0 +1,40 @@
+"""The settings that say how to read events, and what to add to them."""
+
+from stream_wkm.service.settings.parsers import (
+    Setting,
+    Typed,
+    boolean,
+    choice,
+    list_of,
+    one_of,
+    optional,
+    text,
+)
+
+
+def _delimiter(value: Typed) -> str:
+    delimiter = "\t" if value in ("tab", "\\t") else text(value)
+    if len(delimiter) != 1:
+        raise ValueError("one character, or tab")
+    return delimiter
+
+
+FIELDS = (
+    Setting("features", optional(list_of(text)), "A,B,...", "fields to cluster on: names, paths or a vector"),
+    Setting("weight", optional(text), "FIELD", "field that holds each event's weight"),
+    choice("format", ("auto", "jsonl", "csv"), "input format; gzip is always recognised", "auto"),
+    Setting("delimiter", optional(_delimiter), "CHAR", "CSV delimiter, if the header leaves it in doubt"),
+    Setting(
+        "decimal", optional(one_of(".", ",")), "CHAR", "CSV decimal mark, if the numbers leave it in doubt"
+    ),
+    Setting("header", optional(boolean), None, "the CSV has a header, or with --no-header it has none"),
+    choice("missing", ("reject", "ignore"), "ignore labels an event from the features it has", "reject"),
+    Setting("label_field", text, "NAME", "name of the added field", "cluster"),
+    Setting(
+        "extra_fields",
+        list_of(one_of("distance", "margin", "position")),
+        "A,B,...",
+        "more fields to add: distance, margin, position",
+    ),
+    Setting("labels_only", boolean, None, "write the added fields without the event"),
+)
