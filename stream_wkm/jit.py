@@ -1,16 +1,19 @@
-"""How kernels are compiled."""
+"""How kernels are compiled, and kept on disk."""
 
+import contextlib
 import hashlib
 import sys
+import threading
 from collections.abc import Callable, Hashable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
-
-F = TypeVar("F", bound=Callable[..., Any])
+from llvmlite import binding
+from numba import config
 
 # No fastmath: it would hide NaNs and let labels differ between processors. No runtime: compiled code
 # allocates nothing, and so is spared counting references, which can take longer than its work.
@@ -19,19 +22,75 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_n
 #: meets.
 index = cast(Callable[[Any], int], np.int64)
 _ENTRIES: dict[tuple[Any, Hashable], Any] = {}
+_COMPILING = threading.RLock()
+
+
+def _features() -> frozenset[str]:
+    if config.CPU_FEATURES is None:
+        with contextlib.suppress(RuntimeError):  # LLVM cannot tell on some systems
+            return frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
+    implied = {"x86-64-v3": {"avx2"}, "x86-64-v4": {"avx2", "avx512f"}}.get(config.CPU_NAME, set())
+    return frozenset(implied | {f[1:] for f in (config.CPU_FEATURES or "").split(",") if f.startswith("+")})
+
+
+#: Of the processor that kernels are compiled for, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can set apart
+#: from the host. A kernel may depend on these, and on nothing else about the machine.
+FEATURES = _features()
+_TARGET = config.CPU_NAME or binding.get_host_cpu_name(), sorted(FEATURES), config.BOUNDSCHECK
 
 
 def kernel[F: Callable[..., Any]](function: F, **options: Any) -> F:
     """Compile a function that Python calls, and keep the machine code on disk where a folder allows it."""
-    # numba watches only the kernel's own file, and names its cache after the function. With the sources
-    # that the kernel draws on in that name, a change to a helper elsewhere is not served stale code.
     sources = sorted(_sources(function.__module__, set()))
-    digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources))
-    function.__qualname__ += "_" + digest.hexdigest()[:8]
-    try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS | options)(function))
-    except RuntimeError:  # no cache folder is writable
-        return cast(F, numba.njit(**_OPTIONS | options)(function))
+    recipe = _digest(
+        repr((function.__qualname__, _TARGET)).encode(), *(Path(s).read_bytes() for s in sources)
+    )
+    dispatcher = numba.njit(**_OPTIONS | options)(function)
+    dispatcher.compile = partial(_compile, dispatcher, function.__qualname__, recipe)
+    return cast(F, dispatcher)
+
+
+def _compile(dispatcher: Any, name: str, recipe: str, signature: Any) -> Any:
+    """Compile through numba's cache, but load only files that are exactly as they were written.
+
+    numba watches only the kernel's own file, checks no contents, and can mix up the signatures that two
+    processes save at once. It names its files after the function, so the name is given a key for all that the
+    machine code depends on, and a seal beside the files holds their digest.
+    """
+    build = partial(type(dispatcher).compile, dispatcher, signature)
+    if signature in dispatcher.signatures:
+        return build()
+    key = _digest(f"{recipe}{signature}".encode())
+    with _COMPILING:
+        dispatcher.py_func.__qualname__ = f"{name}_{key}"
+        try:
+            dispatcher.enable_caching()
+        except RuntimeError:  # no cache folder is writable
+            return build()
+        seal = Path(dispatcher.stats.cache_path, f"{key}.seal")
+
+        def files() -> list[Path]:
+            return sorted(seal.parent.glob(f"*_{key}-*.nb[ci]"))
+
+        def contents() -> bytes:
+            return _digest(*(file.read_bytes() for file in files())).encode()
+
+        try:
+            whole = seal.read_bytes() == contents()
+        except OSError:
+            whole = False
+        with contextlib.suppress(OSError):  # a full disk costs only time, at the next start
+            for file in () if whole else files():
+                file.unlink(missing_ok=True)
+            misses = dispatcher.stats.cache_misses.total()
+            build()
+            if dispatcher.stats.cache_misses.total() > misses:
+                seal.write_bytes(contents())
+        return build()
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
 
 def event_kernel[F: Callable[..., Any]](function: F) -> F:

@@ -11,16 +11,16 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = binding.get_host_cpu_features()
+from stream_wkm import jit
+
 #: Float32 values per vector. Only the screen uses them, so labels do not depend on this.
-LANES = 16 if _FEATURES.get("avx512f") else 8
+LANES = 16 if "avx512f" in jit.FEATURES else 8
 #: Whether one instruction multiplies pairs of 16-bit integers and adds each pair up.
-PAIRS = bool(_FEATURES.get("avx2"))
+PAIRS = "avx2" in jit.FEATURES
 #: Float64 values per vector. It sets the order of exact sums, so it is the same on every processor.
 EXACT_LANES = 8
 
@@ -71,7 +71,7 @@ def call(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     suffix = f"v{kind.count}{kind.element.intrinsic_name}"
     signature = ir.FunctionType(kind, [kind] * len(values))
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"{name}.{suffix}"), values)
+    return builder.call(builder.module.declare_intrinsic(f"{name}.{suffix}", fnty=signature), values)
 
 
 def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> Any:
