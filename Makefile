@@ -1,5 +1,8 @@
-# Needs only Python 3.11 or later. Everything is installed in .venv.
-PYTHON ?= python3
+# Needs only Python: the version in .python-version, or a later one. Everything is installed in .venv.
+VERSION := $(shell cat .python-version)
+RECENT := import sys; sys.exit(sys.version_info < tuple(map(int, "$(VERSION)".split("."))))
+CANDIDATES = python$(VERSION) python3 $(sort $(notdir $(wildcard $(addsuffix /python3.??,$(subst :, ,$(PATH))))))
+PYTHON ?= $(shell for name in $(CANDIDATES); do $$name -c '$(RECENT)' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__' benchmarks/*.py)))
 
@@ -20,13 +23,16 @@ lint: .venv/has-dev  ## check style, types and layers
 bench: .venv/has-bench  ## run every benchmark, or those in BENCHMARKS="pipe library"
 	@set -e; for name in $(BENCHMARKS); do printf '\n## %s\n\n' $$name; $(BIN)/python -m benchmarks.$$name; done
 
-broker: .venv/has-dev  ## run a Kafka broker on localhost:9092; needs Java 17 and Maven
+broker: .venv/has-dev  ## run a Kafka broker on localhost:9092; needs Java 25 and Maven
 	@$(BIN)/python -m tests.kafka.broker
 
-$(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "needs Python 3.11 or later; try make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+# A .venv that an older Python made is replaced.
+.venv/python$(VERSION):
+	@$(BIN)/python -c '$(RECENT)' 2>/dev/null || { \
+	    $(or $(PYTHON),false) -c '$(RECENT)' || { echo "needs Python $(VERSION) or later; name it with make PYTHON=..." >&2; exit 1; }; \
+	    $(or $(PYTHON),false) -m venv --clear .venv; }
+	@touch $@
 
-.venv/has-%: pyproject.toml | $(BIN)/python
+.venv/has-%: pyproject.toml .venv/python$(VERSION)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.$(if $(filter-out base,$*),[$*])'
 	@touch $@
