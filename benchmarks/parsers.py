@@ -11,6 +11,7 @@ import orjson
 
 from benchmarks.event_files import SHAPES, Shape, block
 from benchmarks.report import seconds
+from stream_wkm.core.labels import Labels
 from stream_wkm.formats.base import Chunk, FormatOptions
 from stream_wkm.formats.reader import open_format
 from stream_wkm.transports.source import CHUNK_SIZE
@@ -26,7 +27,7 @@ def ours(shape: Shape, header: bytes, lines: bytes, render: bool) -> Callable[[]
         for chunk in chunks:
             batch = reader.parse(chunk)
             if render:
-                reader.render(batch, ids[: len(batch.points)], None, None)
+                reader.render(batch, Labels(ids[: len(batch.points)]))
 
     return work
 

@@ -10,6 +10,7 @@ import numpy as np
 from stream_wkm.checkpoint import Folder, Snapshot
 from stream_wkm.cli.files import Files, no_usable_event, open_files, report_rejects
 from stream_wkm.cli.logs import counted, progress_bar
+from stream_wkm.core.labels import Labels
 from stream_wkm.core.params import MIN_WEIGHT
 from stream_wkm.formats.base import Batch, Chunk, InputError
 from stream_wkm.service.config import Config
@@ -37,8 +38,8 @@ def fit(config: Config, arguments: Namespace) -> None:
             folder.add(Snapshot(job.model, {"source": files.source.name}, job.fields))
         ends = np.cumsum([len(batch.points) for batch in batches])
         for batch, batch_ids in zip(batches, np.split(ids, ends[:-1]), strict=True):
-            _, distance, margin, *_ = job.predict(batch) if job.details else (None, None, None)
-            files.output.write(job.format.render(batch, batch_ids, distance, margin).data)
+            labels = job.predict(batch)._replace(ids=batch_ids) if job.details else Labels(batch_ids)
+            files.output.write(job.format.render(batch, labels).data)
 
 
 def _read_all(job: Job, files: Files) -> list[Batch]:

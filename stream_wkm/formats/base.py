@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,8 +14,15 @@ MAX_COLUMNS = 65_536
 MAX_TITLE_LINES = 50  # above a CSV header
 
 #: The values of `Reject.reason` that formats give.
-REASONS = ("malformed", "too_long", "too_deep", "wrong_length", "missing", "not_a_number", "label_exists")
-EXTRA_FIELDS = ("distance", "margin", "position")
+REASONS = (
+    *("malformed", "too_long", "too_deep", "wrong_length", "missing", "not_a_number", "not_a_time"),
+    *("label_exists", "total"),
+)
+EXTRA_FIELDS = ("distance", "margin", "outlier", "position")
+NO_TIME = -(2**63)  # in `Chunk.times`
+
+#: The label of each cluster number, or None where the number is vacant.
+type Names = Sequence[str | int | None]
 
 
 class InputError(Exception):
@@ -27,6 +35,8 @@ class FormatOptions:
 
     features: tuple[str, ...] | None = None  # None suits bare arrays and CSV without a header only
     weight: str | None = None
+    time: str | None = None  # a field; None takes the transport's own times
+    time_format: str | None = None  # as for strptime, or a unit; None reads ISO 8601 and epoch numbers
     format: str = "auto"  # or "jsonl", "csv"
     delimiter: str | None = None  # CSV; None reads it off the header
     decimal: str | None = None  # CSV; "." or ","; None reads it off the numbers
@@ -34,12 +44,19 @@ class FormatOptions:
     missing: str = "reject"  # or "ignore": the point gets NaN there, and is labelled from the rest
     label_field: str = "cluster"
     extra_fields: tuple[str, ...] = ()  # any of EXTRA_FIELDS
+    top: int = 0  # how many of the best labels to add
     labels_only: bool = False
+
+    @property
+    def details(self) -> bool:
+        """Whether `render` needs the details of `Labels`."""
+        return any(extra != "position" for extra in self.extra_fields)
 
     @property
     def added_fields(self) -> list[str]:
         """The names that the output adds to each event."""
-        return [self.label_field, *(f"{self.label_field}_{extra}" for extra in self.extra_fields)]
+        extras = [*self.extra_fields, *["top"] * bool(self.top)]
+        return [self.label_field, *(f"{self.label_field}_{extra}" for extra in extras)]
 
     @property
     def reserved_fields(self) -> list[str]:
@@ -49,17 +66,25 @@ class FormatOptions:
 
 @dataclass
 class Chunk:
-    """Bytes as a transport received them.
-
-    A byte stream is cut anywhere, and `ends` is None. Messages are laid end to end, each followed by a
-    newline, and `ends[i]` is the offset just past the newline of message i.
-    """
+    """What a transport received: a piece of a byte stream, cut anywhere, or messages from `Chunk.of`."""
 
     data: bytes
-    ends: np.ndarray | None = None
+    ends: np.ndarray | None = None  # the offset past each message and the one byte that follows it
     last: bool = False  # the input ends here
     locate: Callable[[int], str] | None = None  # names message i, such as "events[3]@1042"
     origin: Any = None  # the transport's own record of where these bytes came from
+    times: np.ndarray | None = None  # of each message: int64 microseconds since the Unix epoch, or NO_TIME
+    answered: bool = False  # the sender hears of each reject, so no event here may stop the run
+
+    @staticmethod
+    def of(messages: Sequence[bytes], **rest: Any) -> Chunk:
+        """Messages, each of which may hold any bytes at all."""
+        sizes = np.fromiter(map(len, messages), np.int64, len(messages))
+        return Chunk(b"\n".join([*messages, b""]), np.cumsum(sizes + 1), **rest)
+
+    def message(self, index: int) -> bytes:
+        assert self.ends is not None
+        return self.data[self.ends[index - 1] if index else 0 : self.ends[index] - 1]
 
 
 class Reject(NamedTuple):
@@ -83,6 +108,22 @@ class Batch:
     #: JSON values from which a new reader goes on after this batch. In a byte stream, "offset" is the
     #: number of input bytes accounted for so far.
     resume: dict[str, Any] = field(default_factory=dict)
+    times: np.ndarray | None = None  # (n,) int64 microseconds since the Unix epoch, if the model needs them
+    #: For each message that is a JSON array or a FeatureCollection, the text before and after its events.
+    wrappers: dict[int, tuple[bytes, bytes]] = field(default_factory=dict)
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Drop all events but these."""
+        self.points, self.lines = self.points.take(rows, axis=0), self.lines[rows]
+        self.weights = None if self.weights is None else self.weights[rows]
+        self.times = None if self.times is None else self.times[rows]
+
+    def message(self, index: int, events: Sequence[bytes]) -> bytes:
+        """Put labelled events from one message together, in the shape that they came in."""
+        if index not in self.wrappers:
+            return b"\n".join(events)
+        head, tail = self.wrappers[index]
+        return head + b",".join(events) + tail
 
 
 class Output(NamedTuple):
@@ -91,9 +132,17 @@ class Output(NamedTuple):
     data: bytes | memoryview
     ends: np.ndarray
 
+    def events(self) -> list[bytes]:
+        """Each event from a chunk of messages, without its newline."""
+        data = bytes(self.data)
+        events = data.split(b"\n")[:-1]
+        if len(events) == len(self.ends):
+            return events
+        return [data[start : end - 1] for start, end in pairwise([0, *self.ends.tolist()])]
+
 
 class Format(Protocol):
-    """A reader and writer for one input. `parse` may run in another thread, ahead of the other two."""
+    """A reader and writer for one input. `parse` may run in another thread, ahead of the other calls."""
 
     @property
     def features(self) -> Sequence[str | int]:
@@ -105,7 +154,8 @@ class Format(Protocol):
     def reject(self, batch: Batch, faults: Sequence[tuple[int, str, str]]) -> None:
         """Move the events given as (row, reason, detail) from the batch's points to its rejects."""
 
-    def render(
-        self, batch: Batch, ids: np.ndarray, distance: np.ndarray | None, margin: np.ndarray | None
-    ) -> Output:
-        """Splice the label of each cluster id, and any extra fields, into the events' own bytes."""
+    def render(self, batch: Batch, labels: Any, *details: Any) -> Output:
+        """Add each event's label, and any extra fields. Every batch comes here once, in order."""
+
+    def relabel(self, names: Names) -> None:
+        """Use these labels from the next `render` on."""

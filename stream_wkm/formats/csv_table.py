@@ -46,7 +46,11 @@ class CsvTable:
         if not wanted:
             raise InputError("the table has no column but the weight")
         places = columns.locate([*wanted, *filter(None, [options.weight])])
-        for name in options.reserved_fields:
+        #: The names of the columns that the output adds. Each of the best labels gets its own.
+        self.added = options.added_fields
+        if options.top:
+            self.added[-1:] = [f"{self.added[-1]}_{rank + 1}" for rank in range(options.top)]
+        for name in () if options.labels_only else self.added:
             if fold(name) in map(fold, columns.names or ()):
                 raise InputError(fields.label_exists(name))
         self._places = np.full(columns.width, -1, np.int64)
@@ -99,6 +103,9 @@ class CsvTable:
             form % text.replace(b".", b",") if text and line >= self._mark_line else text
             for text, line in zip(texts, lines, strict=True)
         ]
+
+    def ranking(self, labels: list[bytes]) -> bytes:
+        return self._columns.delimiter.encode().join(labels + [b""] * (self._options.top - len(labels)))
 
     def _scanner(self, lines: Lines) -> Scanner:
         mark = ord(self._mark) if self._mark else csv_scan.NO_MARK

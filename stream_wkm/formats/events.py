@@ -1,13 +1,24 @@
 """The `Format` that the loop uses: framing, then JSON Lines or CSV, then the writer."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
-import orjson
 
-from stream_wkm.formats.base import Batch, Chunk, FormatOptions, InputError, Output, Reject
+from stream_wkm.core.labels import Labels
+from stream_wkm.formats.base import (
+    ARRIVAL,
+    NO_TIME,
+    Batch,
+    Chunk,
+    FormatOptions,
+    InputError,
+    Names,
+    Output,
+    Reject,
+)
 from stream_wkm.formats.csv_header import Columns
 from stream_wkm.formats.csv_table import CsvTable
 from stream_wkm.formats.detection import find_start
@@ -26,6 +37,10 @@ class TextBatch(Batch):
     stops: np.ndarray
     header: bytes = b""  # to write before the events
 
+    def keep(self, rows: np.ndarray) -> None:
+        super().keep(rows)
+        self.starts, self.stops = self.starts[rows], self.stops[rows]
+
 
 class EventReader:
     """See `open_format` for the arguments, and `Format` for the methods."""
@@ -33,10 +48,12 @@ class EventReader:
     def __init__(
         self,
         options: FormatOptions,
-        names: Sequence[str | int],
+        names: Names,
         resume: dict[str, Any],
         known: Sequence[str | int],
+        zone: str | None,
     ) -> None:
+        self._zone = zone
         self._options, self._names, self._known = options, names, known
         self._framer = Framer(resume)
         self._syntax: JsonLines | CsvTable | None = None
@@ -54,6 +71,12 @@ class EventReader:
         batch = self._parse_stream(chunk) if chunk.ends is None else self._parse_messages(chunk, chunk.ends)
         if self._syntax:
             batch.resume |= {"format": self._syntax.name, **self._syntax.state()}
+        if self._zone and self._options.time == ARRIVAL:
+            batch.times = np.full(len(batch.lines), time.time_ns() // 1000)
+        elif self._zone and self._options.time is None and chunk.times is not None:
+            batch.times = chunk.times[batch.lines]
+            if untimed := np.flatnonzero(batch.times == NO_TIME).tolist():
+                self.reject(batch, [(row, "missing", "the message has no timestamp") for row in untimed])
         return batch
 
     def reject(self, batch: Batch, faults: Sequence[tuple[int, str, str]]) -> None:
@@ -62,34 +85,22 @@ class EventReader:
             event = batch.text[batch.starts[row] : batch.stops[row]]
             batch.rejects.append(Reject(int(batch.lines[row]), reason, detail, event))
         batch.rejects.sort(key=lambda reject: reject.line)
-        kept = np.delete(np.arange(len(batch.lines)), [row for row, _, _ in faults])
-        batch.points, batch.lines = batch.points.take(kept, axis=0), batch.lines[kept]
-        batch.starts, batch.stops = batch.starts[kept], batch.stops[kept]
-        if batch.weights is not None:
-            batch.weights = batch.weights[kept]
+        batch.keep(np.delete(np.arange(len(batch.lines)), [row for row, _, _ in faults]))
 
-    def render(
-        self, batch: Batch, ids: np.ndarray, distance: np.ndarray | None, margin: np.ndarray | None
-    ) -> Output:
+    def relabel(self, names: Names) -> None:
+        self._names, self._writer = names, None
+
+    def render(self, batch: Batch, labels: Any, *details: Any) -> Output:
         batch, syntax = cast(TextBatch, batch), self._syntax
-        if len(ids) != len(batch.lines):
+        labels = Labels(labels, *details) if details else labels
+        if len(ids := labels.ids) != len(batch.lines):
             raise ValueError(f"{len(ids)} labels were given for {len(batch.lines)} events")
         if syntax is None or not len(ids):
             return Output(batch.header, np.empty(0, np.int64))
         if self._writer is None:
-            self._writer = Writer(syntax.style(), [syntax.cell(name) for name in self._names])
-        extras = []
-        for name in self._options.extra_fields:
-            lines = batch.lines.tolist()
-            if name != "position":
-                values = np.ascontiguousarray(distance if name == "distance" else margin, np.float64)
-                extras.append(syntax.numbers(_texts(values), lines))
-            elif batch.chunk.locate is None:
-                extras.append(_texts(batch.lines))
-            else:
-                extras.append([syntax.cell(batch.chunk.locate(line)) for line in lines])
+            self._writer = Writer(self._options, syntax, self._names)
         stops = batch.starts if self._options.labels_only else batch.stops
-        return self._writer.write(batch.header, batch.text, batch.starts, stops, ids, extras)
+        return self._writer.write(batch, labels, batch.header, batch.text, batch.starts, stops)
 
     def _parse_stream(self, chunk: Chunk) -> TextBatch:
         lines = self._framer.feed(chunk.data, chunk.last)
@@ -118,7 +129,7 @@ class EventReader:
         self._syntax = table = CsvTable(options, self._known, start.columns, {})
         if not start.header:
             return start.lines, b""
-        cells = [*([] if options.labels_only else [start.header]), *map(table.cell, options.added_fields)]
+        cells = [*([] if options.labels_only else [start.header]), *map(table.cell, table.added)]
         return start.lines, start.columns.delimiter.encode().join(cells) + b"\n"
 
     def _parse_messages(self, chunk: Chunk, ends: np.ndarray) -> TextBatch:
@@ -146,8 +157,3 @@ class EventReader:
         return TextBatch(
             chunk, points, rows.weights, rows.lines, rejects, text=text, starts=rows.starts, stops=rows.stops
         )
-
-
-def _texts(values: np.ndarray) -> list[bytes]:
-    """Each number in its shortest form that reads back the same, or null if it is not finite."""
-    return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")

@@ -76,6 +76,9 @@ class JsonLines:
     def numbers(self, texts: list[bytes], lines: Sequence[int]) -> list[bytes]:
         return texts
 
+    def ranking(self, labels: list[bytes]) -> bytes:
+        return b"[%b]" % b",".join(labels)
+
     def _use(self, layout: Layout) -> None:
         options = self._options
         weight: str | int | None = options.weight

@@ -4,25 +4,27 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from stream_wkm.formats.base import EXTRA_FIELDS, Format, FormatOptions, InputError
+from stream_wkm.formats.base import EXTRA_FIELDS, Format, FormatOptions, InputError, Names
 from stream_wkm.formats.fields import check_feature_count, label_exists, quote
 
 
 def open_format(
     options: FormatOptions,
-    names: Sequence[str | int],
+    names: Names,
     resume: dict[str, Any] | None = None,
     known: Sequence[str | int] = (),
+    zone: str | None = None,
 ) -> Format:
     """Make a reader that labels cluster i as `names[i]`.
 
     `resume` is a `Batch.resume` from this same input. `known` are the model's features, if it has any: they
-    stand in for `options.features`, and fix the length of vectors.
+    stand in for `options.features`, and fix the length of vectors. `zone` is the model's time zone if it
+    needs each event's time; with None, no time is read.
     """
     _check(options)
     from stream_wkm.formats.events import EventReader
 
-    return EventReader(options, names, resume or {}, known)
+    return EventReader(options, names, resume or {}, known, zone)
 
 
 def _check(options: FormatOptions) -> None:
@@ -40,12 +42,12 @@ def _check(options: FormatOptions) -> None:
         raise InputError(f"delimiter is {quote(delimiter)}, expected one character such as , ; | or a tab")
     features = options.features or ()
     check_feature_count(len(features))
-    if options.features == () or "" in (*features, options.weight, options.label_field):
-        raise InputError("a field's name is empty; check --features, --weight and --label-field")
+    if options.features == () or "" in (*features, options.weight, options.time, options.label_field):
+        raise InputError("a field's name is empty; check --features, --weight, --time and --label-field")
     for group in (features, options.extra_fields):
         for name, count in Counter(group).items():
             if count > 1:
                 raise InputError(f"field {quote(name)} is named twice; name it once")
     for name in options.reserved_fields:
-        if name in (*features, options.weight):
+        if name in (*features, options.weight, options.time):
             raise InputError(label_exists(name))

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
+import orjson
 
-from stream_wkm.formats.base import Output
+from stream_wkm.core.labels import Labels
+from stream_wkm.formats.base import Batch, FormatOptions, Names, Output
 from stream_wkm.formats.kernels.splice import splice
 
 
@@ -19,33 +21,57 @@ class Style(NamedTuple):
     closing: bytes
 
 
-class Writer:
-    """`labels` is the text of each cluster's label."""
+class Spelling(Protocol):
+    """How a format writes values."""
 
-    def __init__(self, style: Style, labels: Sequence[bytes]) -> None:
-        self._style, self._labels = style, labels
+    def style(self) -> Style: ...
+
+    def cell(self, value: str | int) -> bytes: ...
+
+    def numbers(self, texts: list[bytes], lines: Sequence[int]) -> list[bytes]:
+        """Respell JSON numbers."""
+
+    def ranking(self, labels: list[bytes]) -> bytes: ...
+
+
+class Writer:
+    def __init__(self, options: FormatOptions, spelling: Spelling, names: Names) -> None:
+        self._options, self._spelling = options, spelling
+        self._style = style = spelling.style()
+        self._labels = [b"" if name is None else spelling.cell(name) for name in names]
         self._template = (
             b"".join(joint.replace(b"%", b"%%") + b"%b" for joint in style.joints) + style.closing
         )
-        self._affixes = self._pack([style.joints[0] + label + style.closing for label in labels])
+        self._affixes = self._pack([style.joints[0] + label + style.closing for label in self._labels])
+
+    def cells(self, batch: Batch, labels: Labels) -> list[list[bytes]]:
+        """For each added field, its text in each event."""
+        texts, spelling, lines = self._labels, self._spelling, batch.lines.tolist()
+        columns = [[texts[number] for number in labels.ids.tolist()]]
+        for name in self._options.extra_fields:
+            if name == "outlier":
+                columns.append(_texts(np.asarray(labels.outlier, bool)))
+            elif name != "position":
+                columns.append(spelling.numbers(_texts(np.asarray(getattr(labels, name), float)), lines))
+            elif batch.chunk.locate is None:
+                columns.append(_texts(batch.lines))
+            else:
+                columns.append([spelling.cell(batch.chunk.locate(line)) for line in lines])
+        if self._options.top:
+            assert labels.ranks is not None
+            ranks = labels.ranks.tolist()
+            columns.append(
+                [spelling.ranking([texts[number] for number in row if number >= 0]) for row in ranks]
+            )
+        return columns
 
     def write(
-        self,
-        header: bytes,
-        text: bytes,
-        starts: np.ndarray,
-        stops: np.ndarray,
-        ids: np.ndarray,
-        extras: Sequence[Sequence[bytes]],
+        self, batch: Batch, labels: Labels, header: bytes, text: bytes, starts: np.ndarray, stops: np.ndarray
     ) -> Output:
-        """`extras` holds the text of each extra field, for each event."""
-        affixes, bounds = self._affixes
-        if extras:
-            labels = map(self._labels.__getitem__, ids.tolist())
-            affixes, bounds = self._pack(
-                [self._template % cells for cells in zip(labels, *extras, strict=True)]
-            )
-            ids = np.arange(len(ids))
+        ids, (affixes, bounds) = labels.ids, self._affixes
+        if len(self._style.joints) > 1:
+            rows = zip(*self.cells(batch, labels), strict=True)
+            ids, (affixes, bounds) = np.arange(len(ids)), self._pack([self._template % row for row in rows])
         choices = ids.astype(np.int32)
         added = len(ids) * int(bounds[0]) + int(np.diff(bounds).take(choices).sum())
         out = np.empty(len(header) + len(text) + added, np.uint8)
@@ -59,3 +85,8 @@ class Writer:
         pieces = [self._style.prefix, *suffixes]
         bounds = np.fromiter(accumulate(map(len, pieces)), np.int64, len(pieces))
         return np.frombuffer(b"".join(pieces), np.uint8), bounds
+
+
+def _texts(values: np.ndarray) -> list[bytes]:
+    """Each value in its shortest JSON form that reads back the same, or null if it is not finite."""
+    return orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")

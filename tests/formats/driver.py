@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from stream_wkm.core.labels import Labels
 from stream_wkm.formats.base import Chunk, FormatOptions
 from stream_wkm.formats.reader import open_format
 
@@ -22,7 +23,9 @@ class Result:
     def add(self, reader, batch, k):
         ids = np.nan_to_num(batch.points[:, :1], posinf=0, neginf=0).ravel() % k
         distance = np.full(len(ids), 0.5)
-        self.output += bytes(reader.render(batch, ids.astype(np.int32) % k, distance, distance * np.inf).data)
+        ids = ids.astype(np.int32) % k
+        labels = Labels(ids, distance, distance * np.inf, ids == 1, np.column_stack([ids, (ids + 1) % k]))
+        self.output += bytes(reader.render(batch, labels).data)
         self.points += np.where(np.isnan(batch.points), None, batch.points).tolist()
         self.weights += [] if batch.weights is None else batch.weights.tolist()
         self.lines += batch.lines.tolist()
@@ -55,9 +58,8 @@ def read(data, features="x,y", *, cuts=(), restart=False, names=range(10), known
     return result
 
 
-def chunk_of(messages):
-    ends = np.cumsum([len(message) + 1 for message in messages], dtype=np.int64)
-    return Chunk(b"".join(message + b"\n" for message in messages), ends, locate=lambda i: f"events[0]@{i}")
+def chunk_of(messages, **rest):
+    return Chunk.of(messages, locate=lambda i: f"events[0]@{i}", **rest)
 
 
 def read_messages(messages, features="x,y", known=(), **options):

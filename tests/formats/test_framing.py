@@ -4,6 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from stream_wkm.core.labels import Labels
 from stream_wkm.formats.base import MAX_EVENT_BYTES, Chunk, InputError
 from stream_wkm.formats.reader import open_format
 from tests.formats.driver import chunk_of, options_for, read, read_messages
@@ -65,7 +66,7 @@ def test_each_event_and_reject_maps_to_its_message():
         (5, b'{"x":'),
         (6, broken),
     ]
-    output = reader.render(batch, np.arange(4), None, None)
+    output = reader.render(batch, Labels(np.arange(4)))
     assert bytes(output.data[output.ends[0] : output.ends[1]]) == pretty[:-1] + b',"cluster":1}\n'
 
 

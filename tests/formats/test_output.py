@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from stream_wkm.core.labels import Labels
 from stream_wkm.formats.base import Chunk, InputError
 from stream_wkm.formats.reader import open_format
 from tests.formats.driver import options_for, read
@@ -30,6 +31,25 @@ def test_extra_fields_in_csv_follow_its_decimal_mark(data, row):
     header, written = read(data, extra_fields=EXTRAS).output.splitlines()
     assert header.replace(b";", b",") == b"x,y,cluster,cluster_distance,cluster_margin,cluster_position"
     assert written == row
+
+
+@pytest.mark.parametrize(
+    ("data", "output"),
+    [
+        ('{"x":1}', b'{"x":1,"cluster":"b","cluster_outlier":true,"cluster_top":["b","c"]}\n'),
+        ("x\n1", b"x,cluster,cluster_outlier,cluster_top_1,cluster_top_2,cluster_top_3\n1,b,true,b,c,\n"),
+    ],
+)
+def test_the_best_labels_and_the_outlier_mark(data, output):
+    assert read(data, "x", names=[None, "b", "c"], top=3, extra_fields=("outlier",)).output == output
+
+
+def test_new_labels_hold_from_the_next_batch():
+    reader = open_format(options_for("x", labels_only=True), ["ada"])
+    first, second = (reader.parse(Chunk(b'{"x":1}\n')) for _ in range(2))
+    assert reader.render(first, Labels(np.array([0]))).data == b'"ada"\n'
+    reader.relabel([None, "ben"])
+    assert reader.render(second, Labels(np.array([1]))).data == b'"ben"\n'
 
 
 def test_an_extra_field_is_never_overwritten():
@@ -69,7 +89,7 @@ def test_events_that_the_model_refuses_join_the_rejects_in_order():
     reader.reject(batch, [(0, "not_finite", "too large")])
     assert [(reject.line, reject.text) for reject in batch.rejects] == [(2, b"1e999,1"), (3, b"bad,2")]
     assert (batch.points.tolist(), batch.weights.tolist()) == ([[2]], [3])
-    output = reader.render(batch, np.array([2], np.int32), None, None)
+    output = reader.render(batch, Labels(np.array([2], np.int32)))
     assert (bytes(output.data), output.ends.tolist()) == (b"x,w,cluster\n2,3,2\n", [18])
 
 

@@ -5,10 +5,12 @@ from stream_wkm.service.settings.parsers import (
     Typed,
     boolean,
     choice,
+    integer,
     list_of,
     one_of,
     optional,
     text,
+    within,
 )
 
 
@@ -22,6 +24,13 @@ def _delimiter(value: Typed) -> str:
 FIELDS = (
     Setting("features", optional(list_of(text)), "A,B,...", "fields to cluster on: names, paths or a vector"),
     Setting("weight", optional(text), "FIELD", "field that holds each event's weight"),
+    Setting("time", optional(text), "FIELD", "field that holds each event's time, or @arrival for the clock"),
+    Setting(
+        "time_format",
+        optional(text),
+        "FORMAT",
+        "strptime pattern, or seconds or milliseconds, if times are not ISO 8601 or present-day epoch numbers",
+    ),
     choice("format", ("auto", "jsonl", "csv"), "input format; gzip is always recognised", "auto"),
     Setting("delimiter", optional(_delimiter), "CHAR", "CSV delimiter, if the header leaves it in doubt"),
     Setting(
@@ -32,9 +41,10 @@ FIELDS = (
     Setting("label_field", text, "NAME", "name of the added field", "cluster"),
     Setting(
         "extra_fields",
-        list_of(one_of("distance", "margin", "position")),
+        list_of(one_of("distance", "margin", "outlier", "position")),
         "A,B,...",
-        "more fields to add: distance, margin, position",
+        "more fields to add: distance, margin, outlier, position",
     ),
+    Setting("top", within(integer, 0, 16_384), "N", "also add the N best labels, in order", 0),
     Setting("labels_only", boolean, None, "write the added fields without the event"),
 )
