@@ -1,6 +1,5 @@
 """The `Format` that the loop uses: framing, then JSON Lines or CSV, then the writer."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -9,7 +8,6 @@ import numpy as np
 
 from stream_wkm.core.labels import Labels
 from stream_wkm.formats.base import (
-    ARRIVAL,
     NO_TIME,
     Batch,
     Chunk,
@@ -71,9 +69,7 @@ class EventReader:
         batch = self._parse_stream(chunk) if chunk.ends is None else self._parse_messages(chunk, chunk.ends)
         if self._syntax:
             batch.resume |= {"format": self._syntax.name, **self._syntax.state()}
-        if self._zone and self._options.time == ARRIVAL:
-            batch.times = np.full(len(batch.lines), time.time_ns() // 1000)
-        elif self._zone and self._options.time is None and chunk.times is not None:
+        if self._zone and self._options.time is None and chunk.times is not None:
             batch.times = chunk.times[batch.lines]
             if untimed := np.flatnonzero(batch.times == NO_TIME).tolist():
                 self.reject(batch, [(row, "missing", "the message has no timestamp") for row in untimed])
@@ -135,8 +131,9 @@ class EventReader:
     def _parse_messages(self, chunk: Chunk, ends: np.ndarray) -> TextBatch:
         if self._options.format == "csv":
             raise InputError("messages must hold JSON, since CSV needs a header; leave out --format csv")
-        if self._syntax is None:
+        if not isinstance(self._syntax, JsonLines):
             self._syntax = JsonLines(self._options, self._known, {}, stream=False)
+        self._syntax.strict = not chunk.answered
         rows, _ = self._syntax.read(message_lines(chunk.data, ends))
         batch = self._batch(chunk, chunk.data, rows)  # as it came, with its line ends
         batch.lines = ends.searchsorted(rows.starts, "right")

@@ -64,7 +64,7 @@ class Inspector:
         self.seen: int = state.get("seen", 0)
         self.lacking: int = state.get("lacking", 0)  # how many of the events seen lacked a field
 
-    def inspect(self, line: bytes) -> Layout | None:
+    def inspect(self, line: bytes, strict: bool) -> Layout | None:
         """The layout of this event, if it is usable."""
         try:
             event = json.loads(line.removeprefix(BOM).decode(), parse_int=float)
@@ -76,7 +76,7 @@ class Inspector:
             return None
         if bare:
             values = {"": event} | {str(i): value for i, value in enumerate(event[:MAX_FEATURES])}
-        absent = self._check_names(values, bare)
+        absent = self._check_names(values, bare) if strict else []
 
         cells, lengths = [], {}
         for name in self._wanted or [""]:
@@ -86,6 +86,8 @@ class Inspector:
                 lengths[name] = len(value)
             else:
                 cells.append(value)
+        if len(cells) > MAX_FEATURES and not strict:
+            return None
         fields.check_feature_count(len(cells))
         if self._missing_ok:
             cells = [

@@ -23,6 +23,7 @@ class JsonLines:
     """`known` are the features of the model, if it has any yet. `stream` is false for messages."""
 
     name = "jsonl"
+    strict = True  # the first events may stop the run, if they show that a name is wrong
 
     def __init__(
         self, options: FormatOptions, known: Sequence[str | int], state: dict[str, Any], stream: bool
@@ -51,7 +52,7 @@ class JsonLines:
             for line, rest in lines.each():
                 if self._stream and not self._inspector.seen:
                     _refuse_one_document(line, rest.line)
-                if layout := self._inspector.inspect(line):
+                if layout := self._inspector.inspect(line, self.strict):
                     before, _ = self._table.read(self._scanner, lines._replace(end=rest.start))
                     self._inspector = None
                     if not self.features:

@@ -24,12 +24,14 @@ def _delimiter(value: Typed) -> str:
 FIELDS = (
     Setting("features", optional(list_of(text)), "A,B,...", "fields to cluster on: names, paths or a vector"),
     Setting("weight", optional(text), "FIELD", "field that holds each event's weight"),
-    Setting("time", optional(text), "FIELD", "field that holds each event's time, or @arrival for the clock"),
+    Setting(
+        "time", optional(text), "FIELD", "field that holds each event's time, for settings that are durations"
+    ),
     Setting(
         "time_format",
         optional(text),
         "FORMAT",
-        "strptime pattern, or seconds or milliseconds, if times are not ISO 8601 or present-day epoch numbers",
+        "strptime pattern, or a unit such as milliseconds, for times that need one",
     ),
     choice("format", ("auto", "jsonl", "csv"), "input format; gzip is always recognised", "auto"),
     Setting("delimiter", optional(_delimiter), "CHAR", "CSV delimiter, if the header leaves it in doubt"),
