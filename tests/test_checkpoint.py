@@ -212,7 +212,7 @@ def test_a_quiet_model_writes_a_small_part_of_itself(folder):
 def test_damage_to_appended_records_is_refused_and_never_yields_an_older_model(folder):
     quiet(folder, 7, np.zeros((24, 16)))
     whole = (folder.path / folder.names()[-1]).read_bytes()
-    assert whole.count(b"saved_at") > 1
+    assert whole.count(b"]]]]\n") > 2  # records
     for at in range(len(whole)):
         for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
             with pytest.raises(checkpoint.DamagedCheckpoint):
@@ -266,9 +266,9 @@ def test_a_crash_at_any_step_of_appending_leaves_the_last_commit(folder, tmp_pat
 
 
 def test_a_daemon_resumes_from_a_folder_of_format_1(cli):
-    """The release read 600 of these events, and was killed after it had written more than it committed."""
+    """The release wrote this folder and output from the first 600 of these events."""
     shutil.copytree(ROOT / "tests" / "format1_run", ".", dirs_exist_ok=True)
-    events, committed = jsonl(1000), Path("out.jsonl").read_bytes().splitlines()[:600]
+    events, committed = jsonl(1000), Path("out.jsonl").read_bytes().splitlines()
     Path("in.jsonl").write_bytes(events)
     assert "labelled 400 events" in cli("run in.jsonl --checkpoint state --output out.jsonl").stderr
     output = Path("out.jsonl").read_bytes()

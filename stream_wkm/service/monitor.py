@@ -7,9 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from stream_wkm.core.model import Model
 from stream_wkm.core.status import Status
 from stream_wkm.formats.base import Reject
+from stream_wkm.service.traffic import Traffic
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)  # seconds
 HISTORY_SECONDS = 300
@@ -39,18 +42,33 @@ class Monitor:
         self.committed_at: float | None = None
         self.interruptions = 0
         self.status: Status | None = None
+        self.traffic: Traffic | None = None  # only while the model is frozen
         self.history: deque[Moment] = deque(maxlen=HISTORY_SECONDS)
         self._model: Model | None = None
         self._next_refresh = 0.0
 
     @contextmanager
-    def watching(self, model: Model) -> Iterator[None]:
-        """Report on this model, and be ready meanwhile."""
-        self._model, self.status, self.ready = model, model.status(), True
+    def watching(self, model: Model, frozen: bool = False) -> Iterator[None]:
+        """Report on this model, and be ready meanwhile. A `frozen` one labels without learning."""
+        self.traffic = (self.traffic or Traffic()) if frozen else None
+        self.watch(model)
+        self.ready = True
         try:
             yield
         finally:
             self._model, self.ready = None, False
+
+    def watch(self, model: Model) -> None:
+        """Report on this model in place of the last."""
+        self._model, self.status = model, self._status(model)
+
+    def _status(self, model: Model) -> Status:
+        return self.traffic.shown_in(model) if self.traffic else model.status()
+
+    def observe(self, points: np.ndarray, weights: np.ndarray | None, ids: np.ndarray) -> None:
+        """Take note of labelled events. A model that learns does so itself."""
+        if self.traffic and self.status and len(ids):
+            self.traffic.add(points, weights, ids, len(self.status.names))
 
     def count(self, labelled: int, rejects: Sequence[Reject], seconds: float) -> None:
         self.events += labelled
@@ -73,7 +91,7 @@ class Monitor:
         if self._model is None or began < self._next_refresh:
             return
         cpu = time.thread_time()
-        self.status = status = self._model.status()
+        self.status = status = self._status(self._model)
         # However large the model, watching it takes about 1% of the time at most.
         self._next_refresh = began + max(0.05, 100 * (time.thread_time() - cpu))
         now = time.time()
