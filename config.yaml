@@ -5,13 +5,17 @@
 ## Fields
 features: [lat, lon]          # names, paths such as geo.lat, or one vector field
 # weight: population          # without it, every event weighs 1
+# time: none                  # the field with each event's time, read only if a setting is a duration
+# time_format: none           # a strptime pattern or a unit, for times that need one
+# clock: event                # or arrival: time each event as it is read
 # format: auto                # or jsonl, csv
 # delimiter: ";"              # CSV; needed only if the header leaves it in doubt
 # decimal: ","                # CSV; needed only if the numbers leave it in doubt
 # header: true                # CSV; needed only if the first row leaves it in doubt
 # missing: reject             # or ignore: label an event from the features it has
 # label_field: cluster
-# extra_fields: [distance, margin, position]
+# extra_fields: [distance, margin, outlier, position]
+# top: 0                      # also add this many of the best labels, in order
 # labels_only: false
 
 ## Model. A checkpoint fixes n_clusters, metric and standardize; the rest may change at a restart.
@@ -36,6 +40,12 @@ n_clusters: 8
 # checkpoint: state
 # checkpoint_interval: 10     # seconds; on Kafka the default is 0.5
 # start_from: model.wkm
+# resize: false               # let n_clusters differ from the checkpoint's
+# follow: false               # predict only: take each newer model
+
+## HTTP, in place of input and output. An address other than loopback needs a token.
+# listen: 127.0.0.1:8080
+# token_file: token.txt       # or set STREAM_WKM_TOKEN
 
 ## Monitoring
 # metrics_port: 9108

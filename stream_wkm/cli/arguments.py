@@ -7,9 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from stream_wkm.service.settings import (
+    CLOCK,
     FIELDS,
     FILES,
     FITTING,
+    FOLLOWING,
+    HTTP,
     KAFKA,
     LOGGING,
     MODEL,
@@ -37,6 +40,7 @@ _RUN = """\
   cat events.jsonl | stream-wkm run -k 8 --features lat,lon --balance exact
   stream-wkm run events.csv --features lat,lon --weight population \\
       --checkpoint state --output labelled.csv --metrics-port 9108
+  stream-wkm run --features lat,lon --checkpoint state --listen 127.0.0.1:8080
   stream-wkm run --features lat,lon --checkpoint state --brokers localhost:9092 \\
       --input-topic events --output-topic labelled --group router"""
 
@@ -47,7 +51,8 @@ _FIT = """\
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
-        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
+        layout = argparse.RawDescriptionHelpFormatter
+        super().__init__(formatter_class=layout, allow_abbrev=False, suggest_on_error=True, **options)
         self.flags: list[str] = []
 
     def error(self, message: str) -> NoReturn:
@@ -98,15 +103,14 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     common = {"files": FILES, "fields": FIELDS}
     run = command("run", "stream:run", "label a stream, learning as it goes", _RUN)
-    run.add_settings(
-        {**common, "model": MODEL, "resuming": RESUMING, "monitoring": SERVING + LOGGING, "Kafka": KAFKA}
-    )
+    serving = {"HTTP": HTTP, "monitoring": SERVING + LOGGING, "Kafka": KAFKA}
+    run.add_settings({**common, "model": MODEL + CLOCK, "resuming": RESUMING, **serving})
 
     example = "  stream-wkm predict events.csv --checkpoint state --extra-fields distance"
     predict = command(
         "predict", "stream:predict", "label a stream with a saved model, learning nothing", example
     )
-    predict.add_settings({**common, "monitoring": SERVING + LOGGING, "Kafka": KAFKA})
+    predict.add_settings({**common, "following": FOLLOWING, **serving})
 
     fit = command("fit", "fit:fit", "cluster a whole file offline", _FIT)
     fit.add_settings({**common, "model": MODEL, "fitting": FITTING, "logging": LOGGING})

@@ -1,13 +1,17 @@
 """Settings from flags, then the environment, then a config file, then defaults."""
 
 import difflib
+import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from stream_wkm.service.settings import ALL
 from stream_wkm.service.settings.parsers import ENV_PREFIX, Setting, Typed
 
 MAX_FILE_SIZE = 1 << 20
+_DEPTH = 2  # of lists in a value, as in `init`
 _ALIASES = {"k": "n_clusters"}
 
 #: A setting's name, its value as typed, and where that was.
@@ -25,9 +29,11 @@ class Config:
         self, flags: Mapping[str, str], environment: Mapping[str, str], path: str | None = None
     ) -> None:
         self.warnings: list[str] = []
-        path = path or environment.get(ENV_PREFIX + "CONFIG")
+        self._flags, self._environment = flags, environment
+        self.path = path = path or environment.get(ENV_PREFIX + "CONFIG")
         entries = [*(_read_file(path) if path else ()), *self._read_environment(environment)]
         entries += [(name, typed, _spelling(name)) for name, typed in flags.items()]
+        self._entries = entries
         self._values: dict[str, Any] = {}
         self._origins: dict[str, str] = {}
         for name, (typed, origin) in {name: (typed, origin) for name, typed, origin in entries}.items():
@@ -46,6 +52,25 @@ class Config:
     def origin(self, name: str) -> str:
         """Name a setting as the user wrote it, or as they would."""
         return self._origins.get(name) or (_spelling(name) if name in ALL else name)
+
+    def is_flag(self, name: str) -> bool:
+        """Whether the command line itself gives this setting."""
+        return name in self._flags
+
+    def every(self, name: str) -> list[Any]:
+        """Each value given for a setting, from the weakest to the one that wins."""
+        values = []
+        for entry, typed, _ in self._entries:
+            if entry == name:
+                with suppress(ValueError):
+                    values.append(ALL[name].parse(typed))
+        return values
+
+    def reread(self) -> Config:
+        """The same command, with the config file as it is now."""
+        if self.path and os.path.exists(self.path) and not os.path.isfile(self.path):
+            raise ConfigError(f"config file {self.path} is no regular file, so it cannot be read again")
+        return Config(self._flags, self._environment, self.path)
 
     def _read_environment(self, environment: Mapping[str, str]) -> Iterator[Entry]:
         for variable, typed in sorted(environment.items()):
@@ -77,7 +102,13 @@ def _read_file(path: str) -> Iterator[Entry]:
             return node.value
         if isinstance(node, yaml.SequenceNode) and depth:
             return [as_typed(entry, depth - 1, origin) for entry in node.value]
-        raise ConfigError(f"{origin} is nested too deeply; give it a value or a list")
+        if isinstance(node, yaml.MappingNode) and depth == _DEPTH:
+            pairs = [(str(as_typed(key, 0, origin)), as_typed(entry, 0, origin)) for key, entry in node.value]
+            for key, count in Counter(key for key, _ in pairs).items():
+                if count > 1:
+                    raise ConfigError(f"{origin} names {key!r:.80} twice; keep one")
+            return dict(pairs)
+        raise ConfigError(f"{origin} is nested too deeply; give it a value, a list or `name: value` pairs")
 
     # Values stay text and are parsed like flags, so YAML cannot turn the label "no" into false.
     try:
@@ -110,5 +141,5 @@ def _read_file(path: str) -> Iterator[Entry]:
         if name in seen:
             raise ConfigError(f"{where}: {name} is set twice; keep one")
         seen.add(name)
-        if (typed := as_typed(node, 2, f"{where}: {name}")) != "":
+        if (typed := as_typed(node, _DEPTH, f"{where}: {name}")) != "":
             yield name, typed, f"{where}: {name}"

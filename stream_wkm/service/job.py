@@ -1,18 +1,17 @@
 """The model and format of one run, built from the user's settings and any checkpoint."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from stream_wkm import checkpoint
 from stream_wkm.checkpoint import Checkpoint, CheckpointError
 from stream_wkm.core.labels import Labels
 from stream_wkm.core.model import Model
 from stream_wkm.core.params import FIXED, TUNABLE, Params
-from stream_wkm.formats.base import Batch, Format, FormatOptions
+from stream_wkm.formats.base import Batch, Format, FormatOptions, Output
 from stream_wkm.formats.fields import listing
 from stream_wkm.formats.reader import open_format
 
@@ -25,8 +24,11 @@ class Plan:
 
     params: Mapping[str, Any] = field(default_factory=dict)  # fields of Params
     options: Mapping[str, Any] = field(default_factory=dict)  # fields of FormatOptions
-    start_from: str | None = None  # the checkpoint to use when the transport recovers no model
+    start_from: Callable[[], Checkpoint] | None = None  # gives the model, if the transport recovers no model
     frozen: bool = False  # label without learning
+    resize: bool = False  # n_clusters may differ from the model's
+    clock: str | None = None  # "event" or "arrival"
+    stamped: bool = False  # the transport gives each event a time
 
 
 class Job:
@@ -36,7 +38,7 @@ class Job:
         self.plan = plan
         saved = recovered if recovered and recovered.model.features else None
         if not saved and plan.start_from:
-            saved = checkpoint.load(plan.start_from)
+            saved = plan.start_from()
             if not saved.model.features:
                 raise CheckpointError(f"checkpoint {saved.path} has learnt no event yet; run or fit it first")
         self._source = f"checkpoint {saved.path}" if saved and saved.path else "the shared model"
@@ -54,6 +56,7 @@ class Job:
         self._features_checked = False
 
     def open(self, resume: dict[str, Any] | None = None) -> None:
+        self._names = self.model.params.names
         self.format = open_format(self.options, self.model.params.names, resume, self.model.features)
 
     def vet(self, batch: Batch) -> None:
@@ -71,6 +74,26 @@ class Job:
             return self.model.predict(batch.points, self.details)
         nothing = np.empty(0) if self.details else None
         return Labels(np.empty(0, np.int32), nothing, nothing)
+
+    def render(self, batch: Batch, labels: Labels) -> Output:
+        if (names := self.model.params.names) != self._names:
+            self._names = names
+            self.format.relabel(names)
+        return self.format.render(batch, labels)
+
+    def retune(self, plan: Plan, apply: Callable[[Any], None]) -> None:
+        """Take on a new plan's model settings through `apply`, or raise ParamError and change nothing."""
+        self.model.retune(Params(**{**self.model.params.as_dict(), **plan.params}))
+        self.plan = plan
+
+    def adopt(self, newer: Checkpoint) -> None:
+        """Label from this model from now on."""
+        if newer.model.features != self.model.features:
+            raise CheckpointError(
+                f"the newer model has features {listing(newer.model.features)}, but this run reads "
+                f"{listing(self.model.features)}"
+            )
+        self.model = newer.model
 
     def _retuned(self, model: Model) -> Model:
         given, old = self.plan.params, model.params.as_dict()

@@ -44,7 +44,7 @@ class Transport(Protocol):
     The loop calls, in this order:
 
         recover, start
-        any number of: read, labeller, write    and, when one is due: flush, sync, commit
+        any number of: read, retune, labeller, write    and, when one is due: flush, sync, commit
         close
 
     After `Interrupted` from any of these it drops its model and all that it had read, and begins again at

@@ -73,7 +73,10 @@ def test_a_file_saved_on_windows_is_read(read, encoding):
         ("alpha: nan", "expected a number"),
         ("balance: [soft]", "expected one value"),
         ("metrics_port: 70000", "from 0 to 65535"),
-        ("init: {a: 1}", "nested too deeply"),
+        ("init: {a: {b: 1}}", "nested too deeply"),
+        ("features: {a: 1}", "expected a list, not a mapping"),
+        ("shares: {a: 1, a: 2}", "names 'a' twice"),
+        ("listen: localhost", "expected HOST:PORT"),
         ("shares: &a [*a]", "nested too deeply"),
         ("k:3", "a space after the colon"),
         ("k: 3\n\tseed: 1", "line 2: not valid YAML"),
@@ -109,6 +112,6 @@ def test_variables_from_kubernetes_are_ignored_but_a_typo_is_not():
 
 def test_the_example_file_is_valid_and_shows_the_real_defaults(read):
     given = read(re.sub(r"(?m)^# (\w+: )", r"\1", (ROOT / "config.yaml").read_text())).given(ALL.values())
-    assert given.keys() >= ALL.keys() - {setting.name for setting in KAFKA}
+    assert given.keys() >= ALL.keys() - {"token", *(setting.name for setting in KAFKA)}
     for name, value in given.items():
         assert ALL[name].default in (None, "", value), name

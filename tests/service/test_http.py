@@ -57,7 +57,7 @@ def test_probes_follow_the_loop_and_nothing_else_answers():
         with monitor.watching(Model(Params())):
             assert [fetch(url + path)[0] for path in ("readyz", "metrics", "live.json")] == [200] * 3
         assert fetch(url + "readyz")[0] == 503
-        assert fetch(url, "POST")[0] == 501
+        assert fetch(url, "POST")[0] == 405
 
 
 def test_a_port_in_use_is_named(cli):

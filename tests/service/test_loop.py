@@ -6,8 +6,8 @@ import pytest
 
 from stream_wkm.checkpoint import Folder
 from stream_wkm.formats.base import Chunk
-from stream_wkm.service import loop
 from stream_wkm.service.job import Plan
+from stream_wkm.service.loop import Loop
 from stream_wkm.service.monitor import Monitor
 from stream_wkm.service.read_ahead import DEPTH, read_ahead
 from stream_wkm.transports.base import Interrupted
@@ -74,9 +74,8 @@ def play(path, failing=None):
     monitor = Monitor()
     script = Script(monitor, failing)
     with closing(Folder(path)) as folder:
-        loop.run(
-            script, Plan({"n_clusters": 3}, {"features": ("x", "y")}), folder, monitor, threading.Event()
-        )
+        loop = Loop(script, Plan({"n_clusters": 3}, {"features": ("x", "y")}), folder, monitor)
+        loop.run(threading.Event())
         assert len(folder.names()) == 2
         return script, folder.load(script.committed).model
 

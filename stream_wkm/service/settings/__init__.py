@@ -7,6 +7,7 @@ from stream_wkm.service.settings.fields import FIELDS
 from stream_wkm.service.settings.model import MODEL
 from stream_wkm.service.settings.parsers import (
     Setting,
+    address,
     boolean,
     choice,
     from_dataclass,
@@ -37,6 +38,13 @@ RESUMING = (
         f"time between them (default: {CHECKPOINT_INTERVAL:g}; on Kafka {KafkaOptions.COMMIT_INTERVAL:g})",
     ),
     Setting("start_from", optional(text), "PATH", "checkpoint to begin with, if there is none to resume"),
+    Setting(
+        "resize", boolean, None, "let -k add clusters to the checkpoint's model, or remove its last ones"
+    ),
+)
+
+CLOCK = (
+    choice("clock", ("event", "arrival"), "arrival times each event as it is read, so labels do not repeat"),
 )
 
 FITTING = (
@@ -45,6 +53,21 @@ FITTING = (
         "tol", within(number, 0, 1e9), "X", "movement that counts as settled; 0 runs every iteration", 1e-4
     ),
     Setting("n_init", within(integer, 1, 1e6), "N", "searches on a sample; the best starts the fit", 4),
+)
+
+FOLLOWING = (
+    Setting("follow", boolean, None, "take each newer model from the checkpoint folder or the state topic"),
+)
+
+HTTP = (
+    Setting("listen", optional(address), "HOST:PORT", "take events at POST /label, in place of an input"),
+    Setting(
+        "token_file",
+        optional(text),
+        "FILE",
+        "bearer token for /label and the live page; or set STREAM_WKM_TOKEN",
+    ),
+    Setting("token", text, "TOKEN", "bearer token for /label and the live page", secret=True),
 )
 
 SERVING = (
@@ -63,4 +86,5 @@ LOGGING = (
 
 KAFKA = from_dataclass(KafkaOptions)
 
-ALL = {s.name: s for s in (*MODEL, *FIELDS, *FILES, *RESUMING, *FITTING, *SERVING, *LOGGING, *KAFKA)}
+_GROUPS = (MODEL, FIELDS, CLOCK, FILES, RESUMING, FITTING, FOLLOWING, HTTP, SERVING, LOGGING, KAFKA)
+ALL = {setting.name: setting for group in _GROUPS for setting in group}

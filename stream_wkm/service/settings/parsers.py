@@ -1,6 +1,7 @@
 """What a setting is, and how typed text becomes its value."""
 
 import math
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -9,15 +10,15 @@ from typing import Any
 
 ENV_PREFIX = "STREAM_WKM_"
 
-#: A value as typed: text or, in a config file, a list of such values.
-Typed = str | list[Any]
+#: A value as typed: text or, in a config file, a list or a mapping of such values.
+Typed = str | list[Any] | dict[str, Any]
 #: Turns what was typed into a value, or raises ValueError with what it expected.
 Parser = Callable[[Typed], Any]
 
 
 def text(value: Typed) -> str:
     if not isinstance(value, str):
-        raise ValueError("one value, not a list")
+        raise ValueError(f"one value, not a {'list' if isinstance(value, list) else 'mapping'}")
     return value
 
 
@@ -66,12 +67,42 @@ def one_of(*choices: str) -> Parser:
 
 def list_of(parse: Parser) -> Parser:
     def parse_list(value: Typed) -> tuple[Any, ...]:
+        if isinstance(value, dict):
+            raise ValueError("a list, not a mapping")
         entries = [entry.strip() for entry in value.split(",")] if isinstance(value, str) else value
         if "" in entries:
             raise ValueError("a list with no empty entry")
         return tuple(map(parse, entries))
 
     return parse_list
+
+
+def mapping_of(parse: Parser) -> Parser:
+    """`a=1,b=2` anywhere. In a config file also a mapping, or a list of `a=1`."""
+
+    def parse_mapping(value: Typed) -> dict[str, Any]:
+        if isinstance(value, dict):
+            pairs = list(value.items())
+        else:
+            pairs = [
+                (name.strip(), rest.strip())
+                for name, _, rest in (e.rpartition("=") for e in list_of(text)(value))
+            ]
+        names = {name for name, _ in pairs}
+        if not names or "" in names:
+            raise ValueError("a name for every entry, as in ada=2,ben=1")
+        if len(names) < len(pairs):
+            raise ValueError("each name once")
+        return {name: parse(entry) for name, entry in pairs}
+
+    return parse_mapping
+
+
+def address(value: Typed) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([^\]]+)\]:|([\w.-]+):)?([0-9]{1,5})", text(value).strip())
+    if not match or int(match[3]) > 65_535:
+        raise ValueError("HOST:PORT, such as 127.0.0.1:8080, 0.0.0.0:8080 or [::1]:8080")
+    return match[1] or match[2] or "127.0.0.1", int(match[3])
 
 
 def optional(parse: Parser) -> Parser:

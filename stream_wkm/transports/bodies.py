@@ -1,0 +1,66 @@
+"""The body of a request as whole lines, in pieces of a bounded size."""
+
+import codecs
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+
+#: Larger pieces cost less for each event. Smaller ones let other requests in sooner.
+PIECE_BYTES = 2**20
+#: A reject can be fifty times as long as its line, so this bounds the answer to a piece.
+PIECE_LINES = 2**15
+
+
+class Piece(NamedTuple):
+    data: bytes  # lines, each ending in LF
+    lines: int
+    first_line: int  # its number in the request, from 1
+    request: int
+
+
+def pieces(body: bytes, request: int) -> Iterator[Piece]:
+    body = body.removeprefix(codecs.BOM_UTF8)
+    if not body or body.isspace():
+        return
+    if b"\r" in body:
+        body = body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if body.find(b"\n") in (-1, len(body) - 1):
+        yield Piece(_ended(body), 1, 1, request)
+    elif _is_one_event(body):
+        yield Piece(body.strip().replace(b"\n", b" ") + b"\n", 1, 1, request)
+    else:
+        start, line = 0, 1
+        while start < len(body):
+            data, lines = _first_lines(body, start)
+            yield Piece(data, lines, line, request)
+            start, line = start + len(data), line + lines
+
+
+def _first_lines(body: bytes, start: int) -> tuple[bytes, int]:
+    data = _ended(body[start : body.find(b"\n", start + PIECE_BYTES) + 1 or len(body)])
+    breaks = np.frombuffer(data, np.uint8) == ord("\n")
+    if (lines := int(np.count_nonzero(breaks))) <= PIECE_LINES:
+        return data, lines
+    return data[: np.flatnonzero(breaks)[PIECE_LINES - 1] + 1], PIECE_LINES
+
+
+def _ended(data: bytes) -> bytes:
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
+def _is_one_event(body: bytes) -> bool:
+    """Whether the lines are one event, as a pretty-printer lays it out."""
+    body = body.lstrip()
+    first = body[: body.find(b"\n")].rstrip()
+    # What opens with a lone bracket is one event even if it is faulty, and gets one reject.
+    return first in (b"{", b"[") or (not _is_json(first) and _is_json(body))
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return False
+    return True
