@@ -10,6 +10,14 @@ from tests.support import Daemon
 pytest_plugins = ["tests.kafka.fixtures"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under xdist, one worker runs all the tests that need the broker, so that only one is started."""
+    for item in items:
+        if "broker" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("broker"))
+
+
 @pytest.fixture
 def workdir(tmp_path, monkeypatch):
     """An empty current folder, and no settings from the environment."""

@@ -116,7 +116,13 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     fit.add_settings({**common, "model": MODEL, "fitting": FITTING, "logging": LOGGING})
 
     inspect = command("inspect", "show:inspect", "describe a checkpoint", "  stream-wkm inspect state")
-    inspect.add_argument("--json", action="store_true", help="write JSON in place of a table")
+    form = inspect.add_mutually_exclusive_group()
+    form.add_argument(
+        "--json", action="store_true", help="write JSON, with the whole rule that predict follows"
+    )
+    form.add_argument(
+        "--geojson", action="store_true", help="write each cluster's territory as GeoJSON; needs two features"
+    )
 
     plot = command(
         "plot",

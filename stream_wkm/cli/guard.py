@@ -17,7 +17,7 @@ from stream_wkm.transports.sink import STDOUT, Sink
 
 _OUTPUTS = ("output", "rejects")
 _STDIN = 0
-_IN_EVERY_FOLDER = ("lock", "committed")  # the files of a checkpoint folder that are no checkpoints
+_KAFKA_MARKER = "committed"  # the file in which a Kafka daemon names its last checkpoint
 
 #: What a message calls a file, and its path or descriptor.
 Place = tuple[str, str | int]
@@ -79,7 +79,7 @@ def _in_checkpoint_folder(written: str | int, folder: Path) -> bool:
 
 
 def _is_own(name: str) -> bool:
-    return ".wkm" in name or name in _IN_EVERY_FOLDER
+    return checkpoint.owns(name) or name == _KAFKA_MARKER
 
 
 def _spare_daemon(config: Config, command: str) -> None:

@@ -1,11 +1,9 @@
 """Keeping up with a learner: each newer model is loaded aside, and takes over between two batches."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Hashable, Iterable
-from pathlib import Path
 from typing import Protocol
 
 from stream_wkm import checkpoint
@@ -32,19 +30,12 @@ class SavedModels:
     """The models of a checkpoint folder, or of a file that is replaced now and then."""
 
     def __init__(self, path: str) -> None:
-        self._path = Path(path)
-        self._seen: Hashable = ()
+        self._path = path
+        self._seen: Hashable = None
 
     def newer(self) -> Checkpoint | None:
-        seen, self._seen = self._seen, self._stamp()
+        seen, self._seen = self._seen, checkpoint.stamp(self._path)
         return checkpoint.load(self._path) if self._seen and self._seen != seen else None
-
-    def _stamp(self) -> Hashable:
-        try:
-            files = sorted(self._path.glob("[0-9]*.wkm*")) if self._path.is_dir() else [self._path]
-            return tuple((found.st_ino, found.st_size, found.st_mtime_ns) for found in map(os.stat, files))
-        except OSError:  # not there yet, or pruned just now
-            return ()
 
 
 class Follower:

@@ -66,7 +66,7 @@ class Loop:
         with (
             closing(Commits(transport, job, self._folder, monitor, self.done, previous)) as commits,
             closing(read_ahead(arrivals) if transport.reads_ahead else arrivals) as arrivals,
-            monitor.watching(job.model),
+            monitor.watching(job.model, job.plan.frozen),
         ):
             if transport.commit_due():
                 commits.make(wait=True)
@@ -87,9 +87,11 @@ class Loop:
             commits.make(wait=True, last=True)
 
     def _update(self, job: Job) -> bool:
-        changed = False
+        changed, model = False, job.model
         for update in self._updates:
             changed |= update(job)
+        if job.model is not model:
+            self._monitor.watch(job.model)
         self._plan = job.plan  # so that a change outlasts an interruption
         return changed
 
@@ -101,6 +103,7 @@ class Loop:
         else:
             labels = job.predict(batch)
         transport.write(batch, labels.ids, job.render(batch, labels))
+        self._monitor.observe(batch.points, batch.weights, labels.ids)
         self._monitor.count(len(labels.ids), batch.rejects, time.perf_counter() - arrived)
 
 
