@@ -42,35 +42,48 @@ _TARGET = config.CPU_NAME or binding.get_host_cpu_name(), sorted(FEATURES), conf
 def kernel[F: Callable[..., Any]](function: F, **options: Any) -> F:
     """Compile a function that Python calls, and keep the machine code on disk where a folder allows it."""
     sources = sorted(_sources(function.__module__, set()))
-    recipe = _digest(
-        repr((function.__qualname__, _TARGET)).encode(), *(Path(s).read_bytes() for s in sources)
-    )
+    target = repr((function.__qualname__, _TARGET)).encode()
     dispatcher = numba.njit(**_OPTIONS | options)(function)
-    dispatcher.compile = partial(_compile, dispatcher, function.__qualname__, recipe)
+    dispatcher.recipe = function.__qualname__, _digest(target, *(Path(s).read_bytes() for s in sources))
+    dispatcher.compile = partial(_compile, dispatcher)
     return cast(F, dispatcher)
 
 
-def _compile(dispatcher: Any, name: str, recipe: str, signature: Any) -> Any:
-    """Compile through numba's cache, but load only files that are exactly as they were written.
+def is_cached(dispatcher: Any, arguments: tuple[Any, ...]) -> bool:
+    """Whether a call with these arguments would find machine code, and so not wait for the compiler."""
+    signature = tuple(map(numba.typeof, arguments))
+    with _COMPILING:
+        return signature in dispatcher.signatures or bool(
+            (seal := _seal(dispatcher, signature)) and seal.exists()
+        )
+
+
+def _seal(dispatcher: Any, signature: Any) -> Path | None:
+    """Point the cache at files for this signature alone, and name the one that holds their digest.
 
     numba watches only the kernel's own file, checks no contents, and can mix up the signatures that two
-    processes save at once. It names its files after the function, so the name is given a key for all that the
-    machine code depends on, and a seal beside the files holds their digest.
+    processes save at once. It names its files after the function, so that name is given a key for all that
+    the machine code depends on.
     """
-    build = partial(type(dispatcher).compile, dispatcher, signature)
-    if signature in dispatcher.signatures:
-        return build()
+    name, recipe = dispatcher.recipe
     key = _digest(f"{recipe}{signature}".encode())
+    dispatcher.py_func.__qualname__ = f"{name}_{key}"
+    try:
+        dispatcher.enable_caching()
+    except RuntimeError:  # no cache folder is writable
+        return None
+    return Path(dispatcher.stats.cache_path, f"{key}.seal")
+
+
+def _compile(dispatcher: Any, signature: Any) -> Any:
+    """Compile through numba's cache, but load only files that are exactly as they were written."""
+    build = partial(type(dispatcher).compile, dispatcher, signature)
     with _COMPILING:
-        dispatcher.py_func.__qualname__ = f"{name}_{key}"
-        try:
-            dispatcher.enable_caching()
-        except RuntimeError:  # no cache folder is writable
+        if signature in dispatcher.signatures or not (seal := _seal(dispatcher, signature)):
             return build()
-        seal = Path(dispatcher.stats.cache_path, f"{key}.seal")
 
         def files() -> list[Path]:
-            return sorted(seal.parent.glob(f"*_{key}-*.nb[ci]"))
+            return sorted(seal.parent.glob(f"*_{seal.stem}-*.nb[ci]"))
 
         def contents() -> bytes:
             return _digest(*(file.read_bytes() for file in files())).encode()
