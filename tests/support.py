@@ -54,12 +54,17 @@ def eventually(condition, seconds=60, pause=0.02):
     return result
 
 
-def fetch(url, method="GET"):
+def fetch(url, method="GET", body=None, headers=None):
+    request = urllib.request.Request(url, body, headers or {}, method=method)
     try:
-        with HTTP.open(urllib.request.Request(url, method=method), timeout=30) as response:
+        with HTTP.open(request, timeout=120) as response:  # the first label may wait for kernels to compile
             return response.status, response.read().decode()
     except urllib.error.HTTPError as error:
         return error.code, error.read().decode()
+
+
+def post(url, body, headers=None):
+    return fetch(url, "POST", body, headers)
 
 
 class Daemon(subprocess.Popen):

@@ -43,6 +43,8 @@ def drive(
         if config["checkpoint"] and not plan.frozen:
             folder = stack.enter_context(closing(Folder(config["checkpoint"])))
         loop = Loop(transport, plan, folder, monitor, updates)
+        if follower and requests and not follower.has_model():
+            requests.unavailable = "there is no model yet"
         _serve(stack, config, monitor, samples, access, requests)
         if follower and not follower.wait(arguments.stop):
             return monitor
@@ -76,6 +78,7 @@ def _report(done: Done, monitor: Monitor, rejects_place: str) -> None:
         log.info("labelled %s in %.1f s", counted(done.events, "event"), time.time() - monitor.started)
     if done.taken_back:
         log.warning(
-            "stopped with %s not committed; the next run reads them again", counted(done.taken_back, "event")
+            "stopped with %s not committed; the next run goes on from the last commit",
+            counted(done.taken_back, "event"),
         )
     report_rejects(done.rejects, rejects_place)

@@ -54,7 +54,7 @@ def _spare_inputs(outputs: list[Place], inputs: list[Place]) -> None:
         for role, read in inputs:
             if _same_file(written, read):
                 raise ConfigError(f"{output} is also {role}; write to another file")
-            if isinstance(read, str) and os.path.isdir(read) and _in_checkpoint_folder(written, Path(read)):
+            if isinstance(read, str) and _in_checkpoint_folder(written, Path(read)):
                 raise ConfigError(f"{output} is a part of checkpoint {read}; write to another file")
 
 

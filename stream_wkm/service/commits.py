@@ -19,8 +19,16 @@ class Done:
 
     events: int = 0
     rejects: Counter[str] = field(default_factory=Counter)
-    #: Events that were labelled or rejected since the last commit, and that the last interruption took back.
+    #: Events, labelled or rejected, for which the last attempt had no confirmed commit when it ended.
     taken_back: int = 0
+    #: The checkpoint of a commit that was not confirmed, and its work. Recovery shows whether it took place.
+    in_doubt: tuple[str | None, int, Counter[str]] | None = None
+
+    def confirm(self, name: str | None) -> None:
+        if self.in_doubt and self.in_doubt[0] == name:
+            self.events += self.in_doubt[1]
+            self.rejects += self.in_doubt[2]
+        self.in_doubt = None
 
 
 class Commits:
@@ -37,6 +45,8 @@ class Commits:
     ) -> None:
         self._transport, self._job, self._folder, self._monitor = transport, job, folder, monitor
         self._done, self._previous = done, previous
+        if previous:
+            done.confirm(previous)
         self._counted = monitor.events, monitor.rejects  # as of the last commit
         self._thread = ThreadPoolExecutor(1, "commit")
         self._running: Future[None] | None = None
@@ -60,19 +70,16 @@ class Commits:
         # 3. Store model and position together, under a new name.
         name = self._folder.write(snapshot) if self._folder and snapshot else None
         # 4. Let the transport confirm that name.
+        self._done.in_doubt = name, events - self._counted[0], rejects - self._counted[1]
         self._transport.commit(name)
-        self._count(events, rejects)
+        self._done.confirm(name)
+        self._counted = events, rejects
+        self._monitor.committed()
         # 5. Only now drop older checkpoints, all but the previous one.
         if self._folder:
             self._folder.prune(keep=(name, self._previous))
             self._previous = name
             log.debug("wrote checkpoint %s", name)
-
-    def _count(self, events: int, rejects: Counter[str]) -> None:
-        self._done.events += events - self._counted[0]
-        self._done.rejects += rejects - self._counted[1]
-        self._counted = events, rejects
-        self._monitor.committed()
 
     def busy(self) -> bool:
         """Whether a commit is under way. Raises the error of one that failed."""

@@ -52,15 +52,18 @@ class Follower:
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="follow", daemon=True)
 
+    def has_model(self) -> bool:
+        if not self._newest:
+            self._look(first=True)
+        return self._newest is not None
+
     def wait(self, stop: threading.Event) -> bool:
         """Wait for a first model, and go on looking for newer ones. Return False if stopped before."""
-        self._look(first=True)
-        if not self._newest:
+        if not self.has_model():
             log.info("waiting for a model in %s", self._place)
-        while not self._newest:
-            if stop.wait(LOOK_SECONDS):
-                return False
-            self._look(first=True)
+            while not self.has_model():
+                if stop.wait(LOOK_SECONDS):
+                    return False
         self._offered = self._in_use = self._newest
         self._thread.start()
         return True

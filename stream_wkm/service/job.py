@@ -10,7 +10,7 @@ import numpy as np
 from stream_wkm.checkpoint import Checkpoint, CheckpointError
 from stream_wkm.core.labels import Labels
 from stream_wkm.core.model import Model
-from stream_wkm.core.params import FIXED, TUNABLE, Params
+from stream_wkm.core.params import FIXED, TUNABLE, ParamError, Params
 from stream_wkm.formats.base import Batch, Format, FormatOptions, Output
 from stream_wkm.formats.fields import listing
 from stream_wkm.formats.reader import open_format
@@ -64,7 +64,16 @@ class Job:
         if not len(batch.points):
             return
         if not self._features_checked:
-            self._check_features()
+            try:
+                self._check_features()
+            except ParamError as error:
+                if not batch.chunk.answered:
+                    raise
+                # One sender's events do not suit the settings. The next sender's may, so start afresh.
+                self.format.reject(
+                    batch, [(row, "wrong_length", str(error)) for row in range(len(batch.points))]
+                )
+                return self.open()
         if faults := self.model.faults(batch.points, batch.weights, self.options.missing == "ignore"):
             self.format.reject(batch, faults)
 

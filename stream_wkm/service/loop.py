@@ -81,7 +81,7 @@ class Loop:
             except OutputClosed:
                 monitor.output_closed = True
             except InputError:  # the model and the output agree up to here, so keep what was learnt
-                if monitor.events or monitor.commits:
+                if monitor.events or (monitor.commits and job.model.events):
                     commits.make(wait=True, last=True)
                 raise
             commits.make(wait=True, last=True)

@@ -10,7 +10,7 @@ import orjson
 #: Larger pieces cost less for each event. Smaller ones let other requests in sooner.
 PIECE_BYTES = 2**20
 #: A reject can be fifty times as long as its line, so this bounds the answer to a piece.
-PIECE_LINES = 2**15
+PIECE_LINES = 2**16
 
 
 class Piece(NamedTuple):

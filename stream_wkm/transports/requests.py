@@ -54,7 +54,7 @@ class RequestTransport:
         self._write_rejects, self._interval, self._stop = write_rejects, interval, stop
         #: How many requests the server has answered with each HTTP status.
         self.statuses = Counter({200: 0})
-        #: Why no request is taken for now, if none is.
+        #: Why requests are refused until `start`. With None, they wait for it.
         self.unavailable: str | None = None
         self._numbers = itertools.count(1)
         self._under_way = 0
@@ -93,7 +93,7 @@ class RequestTransport:
         return folder.newest() if folder else None
 
     def start(self, model: Model) -> None:
-        self._model = model
+        self._model, self.unavailable = model, None
 
     def read(self) -> Chunk | None:
         if self._stop.is_set():

@@ -1,6 +1,8 @@
 import json
+import resource
 import socket
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,21 @@ def test_probes_follow_the_loop_and_nothing_else_answers():
             assert [fetch(url + path)[0] for path in ("readyz", "metrics", "live.json")] == [200] * 3
         assert fetch(url + "readyz")[0] == 503
         assert fetch(url, "POST")[0] == 405
+
+
+def test_idle_clients_cannot_take_the_daemons_descriptors(daemon):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+    process = daemon(f"{RUN} --checkpoint state --checkpoint-interval 0", preexec_fn=limit)
+    address = "127.0.0.1", int(process.url.rpartition(":")[2])
+    with ExitStack() as stack:
+        for _ in range(300):
+            stack.enter_context(socket.create_connection(address))
+        process.send(jsonl(100))
+        eventually(lambda: process.metrics()["committed_events_total",] == 100)
+        assert checkpoint.load("state").model.events == 100
+        assert fetch(f"{process.url}/readyz")[0] == 200
 
 
 def test_a_port_in_use_is_named(cli):

@@ -6,6 +6,7 @@ import pytest
 
 from stream_wkm.checkpoint import Folder
 from stream_wkm.formats.base import Chunk
+from stream_wkm.service.commits import Done
 from stream_wkm.service.job import Plan
 from stream_wkm.service.loop import Loop
 from stream_wkm.service.monitor import Monitor
@@ -77,6 +78,7 @@ def play(path, failing=None):
         loop = Loop(script, Plan({"n_clusters": 3}, {"features": ("x", "y")}), folder, monitor)
         loop.run(threading.Event())
         assert len(folder.names()) == 2
+        assert loop.done == Done(events=1200)
         return script, folder.load(script.committed).model
 
 
@@ -88,6 +90,15 @@ def test_a_failure_at_any_step_loses_and_repeats_nothing(tmp_path, step):
     assert model.events == 1200
     assert script.monitor.interruptions == 1
     assert script.calls.count("close") == 2
+
+
+def test_work_that_no_commit_covers_is_not_counted_as_done():
+    monitor, stop = Monitor(), threading.Event()
+    script = Script(monitor, failing="commit")
+    script.close = stop.set
+    loop = Loop(script, Plan({"n_clusters": 3}, {"features": ("x", "y")}), None, monitor)
+    loop.run(stop)
+    assert (loop.done.events, loop.done.taken_back) == (300, 300)
 
 
 def test_reading_ahead_is_bounded_and_ends_when_closed():
