@@ -12,7 +12,7 @@ demo: .venv/has-base  ## compare loads with and without balancing
 	@$(BIN)/stream-wkm demo
 
 test: .venv/has-dev  ## run the tests
-	$(BIN)/python -m pytest $(TESTS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(TESTS)
 
 lint: .venv/has-dev  ## check style, types and layers
 	$(BIN)/ruff check

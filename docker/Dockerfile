@@ -3,7 +3,7 @@ FROM python:3.14-slim-trixie AS build
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY stream_wkm stream_wkm
-RUN python -m venv /opt/stream-wkm && /opt/stream-wkm/bin/pip install --no-cache-dir '.[fast]'
+RUN python -m venv /opt/stream-wkm && /opt/stream-wkm/bin/pip install --no-cache-dir '.[avro,fast,parquet,protobuf]'
 COPY --chmod=755 docker/entrypoint /opt/stream-wkm/bin/entrypoint
 COPY docker/compile_kernels.py ./
 RUN /opt/stream-wkm/bin/entrypoint --compile compile_kernels.py
