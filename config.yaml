@@ -9,6 +9,7 @@ features: [lat, lon]          # names, paths such as geo.lat, or one vector fiel
 # time_format: none           # a strptime pattern or a unit, for times that need one
 # clock: event                # or arrival: time each event as it is read
 # format: auto                # or jsonl, csv
+# encoding: none              # of text that is not UTF-8, such as cp1252 or utf-16
 # delimiter: ";"              # CSV; needed only if the header leaves it in doubt
 # decimal: ","                # CSV; needed only if the numbers leave it in doubt
 # header: true                # CSV; needed only if the first row leaves it in doubt

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from stream_wkm.core.labels import Labels
+from stream_wkm.times import NO_TIME as NO_TIME
+
 MAX_EVENT_BYTES = 16 * 2**20
 MAX_DEPTH = 128  # of arrays and objects in a JSON event
 MAX_ROW_LINES = 1000  # of a CSV row with line breaks inside quotes
@@ -19,10 +22,11 @@ REASONS = (
     *("label_exists", "total"),
 )
 EXTRA_FIELDS = ("distance", "margin", "outlier", "position")
-NO_TIME = -(2**63)  # in `Chunk.times`
 
 #: The label of each cluster number, or None where the number is vacant.
 type Names = Sequence[str | int | None]
+#: Why an event is rejected: the reason and the detail.
+type Complaint = tuple[str, str]
 
 
 class InputError(Exception):
@@ -38,6 +42,7 @@ class FormatOptions:
     time: str | None = None  # a field; None takes the transport's own times
     time_format: str | None = None  # as for strptime, or a unit; None reads ISO 8601 and epoch numbers
     format: str = "auto"  # or "jsonl", "csv"
+    encoding: str | None = None  # of a text file, if not UTF-8
     delimiter: str | None = None  # CSV; None reads it off the header
     decimal: str | None = None  # CSV; "." or ","; None reads it off the numbers
     header: bool | None = None  # CSV; None tells from the first row
@@ -46,6 +51,11 @@ class FormatOptions:
     extra_fields: tuple[str, ...] = ()  # any of EXTRA_FIELDS
     top: int = 0  # how many of the best labels to add
     labels_only: bool = False
+
+    @property
+    def side_fields(self) -> list[str]:
+        """The names that are read from each event beside its features."""
+        return list(dict.fromkeys(filter(None, (self.weight, self.time))))
 
     @property
     def details(self) -> bool:
@@ -75,6 +85,7 @@ class Chunk:
     origin: Any = None  # the transport's own record of where these bytes came from
     times: np.ndarray | None = None  # of each message: int64 microseconds since the Unix epoch, or NO_TIME
     answered: bool = False  # the sender hears of each reject, so no event here may stop the run
+    refused: Sequence[Reject] = ()  # by the transport, which hands over each of these messages empty
 
     @staticmethod
     def of(messages: Sequence[bytes], **rest: Any) -> Chunk:
@@ -90,7 +101,7 @@ class Chunk:
 class Reject(NamedTuple):
     """An event that got no label."""
 
-    line: int  # from 1 in a byte stream; in a chunk of messages, the index of the message
+    line: int  # from 1, in `Batch.unit`; in a chunk of messages, the index of the message
     reason: str  # one of a few fixed words, fit for a metric label
     detail: str  # such as: field "lat" is "n/a", expected a number
     text: bytes  # the event as it came
@@ -109,6 +120,7 @@ class Batch:
     #: number of input bytes accounted for so far.
     resume: dict[str, Any] = field(default_factory=dict)
     times: np.ndarray | None = None  # (n,) int64 microseconds since the Unix epoch, if the model needs them
+    unit: str = "line"  # what `lines` count in a file: "line", "event" or "row"
     #: For each message that is a JSON array or a FeatureCollection, the text before and after its events.
     wrappers: dict[int, tuple[bytes, bytes]] = field(default_factory=dict)
 
@@ -154,7 +166,7 @@ class Format(Protocol):
     def reject(self, batch: Batch, faults: Sequence[tuple[int, str, str]]) -> None:
         """Move the events given as (row, reason, detail) from the batch's points to its rejects."""
 
-    def render(self, batch: Batch, labels: Any, *details: Any) -> Output:
+    def render(self, batch: Batch, labels: Labels) -> Output:
         """Add each event's label, and any extra fields. Every batch comes here once, in order."""
 
     def relabel(self, names: Names) -> None:

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from stream_wkm.formats import fields
 from stream_wkm.formats.base import MAX_COLUMNS, FormatOptions, InputError
 from stream_wkm.formats.fields import fold, quote
-from stream_wkm.formats.number_text import readings
+from stream_wkm.formats.json_paths import field_of, vectors_in
+from stream_wkm.formats.number_text import readings, vector_length
 
 DELIMITERS = "\t;,|"  # the less likely to be mere text come first
 _OPENING_QUOTE = re.compile(rf'(^|[{DELIMITERS}]) *"'.encode())
+_BINARY = re.compile(r"[\0\x02-\x08\x0e-\x19]")
 
 
 class Columns(NamedTuple):
@@ -40,7 +42,7 @@ class Columns(NamedTuple):
                 )
             places[name] = found[0]
         if len(set(places.values())) < len(places):
-            raise InputError("--features and --weight spell one column in two ways; use one spelling")
+            raise InputError("the options spell one column in two ways; use one spelling")
         return places
 
 
@@ -59,7 +61,7 @@ class _Row(NamedTuple):
     cells: list[str]
 
     def numeric(self) -> Iterator[bool]:
-        return (bool(readings(cell)) for cell in self.cells)
+        return (bool(readings(cell) or vector_length(cell)) for cell in self.cells)
 
 
 class HeaderSearch:
@@ -68,7 +70,8 @@ class HeaderSearch:
     def __init__(self, options: FormatOptions, known: Sequence[str | int]) -> None:
         self._options = options
         self._features = wanted_columns(options, known)
-        self._wanted = [*self._features, *filter(None, [options.weight])]
+        self._wanted = [*self._features, *options.side_fields]
+        self._vectors = vectors_in(known)
         self._by_number = fields.are_positions(self._wanted)
         self._passed: list[list[_Row]] = []  # the lines that were not the header
         self._unclosed: list[bytes] = []  # the lines so far of a header with a line break in a name
@@ -103,6 +106,10 @@ class HeaderSearch:
         rows = [row for rows in self._passed for row in rows]
         if not rows:
             return InputError("the table has only empty cells")
+        if any(_BINARY.search(cell) for row in self._passed[0] for cell in row.cells):
+            return InputError(
+                "the input is of an unknown kind, or damaged: it is not JSON, CSV, Parquet, Arrow or .npy"
+            )
         best = max(rows, key=lambda row: (-len(self._absent(row)), len(row.cells)))
         if len(best.cells) > 1 or any(best.numeric()) or self._near_names(best):
             return self._fault_of(best)
@@ -136,7 +143,8 @@ class HeaderSearch:
         if self._options.header or not self._by_number:
             return False
         numeric = list(row.numeric())
-        places = map(int, self._wanted) if self._features else range(len(numeric))
+        names = self._wanted if self._features else map(str, range(len(numeric)))
+        places = [int(name) for name in names if name != self._options.time]
         if not all(place < len(numeric) and numeric[place] for place in places):
             return False
         if self._options.header is False:
@@ -169,7 +177,9 @@ class HeaderSearch:
 
     def _absent(self, row: _Row) -> list[str]:
         present = set(map(fold, row.cells))
-        return [name for name in self._wanted if fold(name) not in present]
+        return [
+            name for name in self._wanted if not {fold(name), fold(field_of(name, self._vectors))} & present
+        ]
 
     def _near_names(self, row: _Row) -> int:
         """How many of the wanted names the row has, or nearly has."""
@@ -192,6 +202,10 @@ class HeaderSearch:
                 f"line {row.line} is an event and no header is above it; add one, or give --features as"
                 " column numbers, which start at 0"
             )
-        return fields.unknown_field(
-            f"the header on line {row.line}", self._absent(row)[0], row.cells, self._wanted
-        )
+        absent = self._absent(row)[0]
+        if not absent.isascii() and any("\ufffd" in cell for cell in row.cells):
+            return InputError(
+                f"the header on line {row.line} is not UTF-8, so {quote(absent)} cannot be found in it;"
+                " name its encoding, as in --encoding cp1252"
+            )
+        return fields.unknown_field(f"the header on line {row.line}", absent, row.cells, self._wanted)

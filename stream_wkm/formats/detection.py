@@ -12,10 +12,12 @@ from stream_wkm.formats.framing import Lines
 _JSON = re.compile(rb'\s*(\{|\[\s*($|[-0-9"{[]|null\b))')
 # Only so that the message can name the cause.
 _NOT_TEXT = {
-    (b"\xff\xfe", b"\xfe\xff"): "UTF-16 text; save it as UTF-8",
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a spreadsheet or zip file; save it as CSV",
-    (b"PAR1",): "a Parquet file; export it as CSV or JSON Lines",
-    (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): "compressed; pipe it through its decompressor",
+    rb"\xff\xfe|\xfe\xff|([^\0]\0){2}|(\0[^\0]){2}": "UTF-16 text; pass --encoding utf-16, or save as UTF-8",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a spreadsheet or zip file, such as .xlsx or .npz; save it as CSV",
+    rb"PAR1|ARROW1|\xff{4}|\x93NUMPY": "Parquet, Arrow or .npy, which must be a file, not piped or packed",
+    rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY|7z\xbc\xaf": "compressed; pipe it through its unpacker",
+    rb"(?s)\0\0(?!\0{3})...": "framed for a schema registry; read its Kafka topic with --schema-registry",
+    rb"Obj\x01|SQLite format|\x89HDF": "an Avro, SQLite or HDF5 file; export it as CSV or Parquet",
 }
 
 log = logging.getLogger("stream_wkm")
@@ -29,8 +31,8 @@ class Start(NamedTuple):
 
 def find_start(lines: Lines, options: FormatOptions, known: Sequence[str | int]) -> Start | None:
     """Look at the lines from the first that is not blank. None means that they do not tell yet."""
-    for signatures, what in _NOT_TEXT.items():
-        if lines.text.startswith(signatures, lines.start):
+    for signature, what in _NOT_TEXT.items():
+        if re.match(signature, lines.text[lines.start : min(lines.end, lines.start + 20)]):
             raise InputError(f"the input is {what}")
     if lines.start == lines.end:
         return None

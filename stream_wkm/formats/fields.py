@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from stream_wkm.core.params import MAX_FEATURES
-from stream_wkm.formats.base import InputError
+from stream_wkm.formats.base import Complaint, InputError
 
 _SHOWN_CHARACTERS = 60
 _SHOWN_NAMES = 20
@@ -66,6 +66,17 @@ def features_needed(numeric: Sequence[str]) -> InputError:
     return InputError(
         f"name the fields to cluster on with --features; the numeric fields seen are {listing(numeric)}"
     )
+
+
+def wrong_length(what: str, found: int, expected: int) -> Complaint:
+    """`found` is negative for a value that is no vector."""
+    fault = "is not an array" if found < 0 else f"has length {found}"
+    return "wrong_length", f"{what} {fault}, expected length {expected}"
+
+
+def event_as_text(name: str) -> str:
+    path = name if re.fullmatch(r"[\w.]+", name, re.ASCII) else "FIELD"
+    return f"field {quote(name)} holds an event as text; unpack it with jq -c '.{path} | fromjson'"
 
 
 def label_exists(name: str) -> str:

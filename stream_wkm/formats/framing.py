@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-import orjson
-
-from stream_wkm.formats.base import MAX_EVENT_BYTES
+from stream_wkm.formats.base import MAX_EVENT_BYTES, MAX_ROW_LINES
 from stream_wkm.formats.kernels.machine import PADDING
 
 BOM = b"\xef\xbb\xbf"
 _LINE_END = re.compile(rb"\r\n?|\n")
-_LINE_ENDS_TO_TABS = bytes.maketrans(b"\r\n", b"\t\t")
+#: JSON allows both between values and neither within a string, so this puts an event on one line unharmed.
+LINE_ENDS_TO_TABS = bytes.maketrans(b"\r\n", b"\t\t")
 
 
 class Lines(NamedTuple):
@@ -35,6 +33,10 @@ class Lines(NamedTuple):
         for line, match in enumerate(_LINE_END.finditer(self.text, start, self.end), self.line):
             yield self.text[start : match.start()], Lines(self.text, start, self.end, line, self.final)
             start = match.end()
+
+    def is_far_from(self, later: Lines) -> bool:
+        """Whether these lines have been held back for as long as they may be."""
+        return later.line > self.line + MAX_ROW_LINES or later.start > self.start + MAX_EVENT_BYTES
 
     def after_blanks(self) -> Lines:
         rest = self
@@ -106,30 +108,3 @@ class Framer:
             self._after_cr = dropped == len(data) and data.endswith(b"\r")
         self.offset += dropped
         return data[dropped:]
-
-
-def message_lines(data: bytes, ends: np.ndarray) -> Lines:
-    """Lines in which an event printed over several lines of a message has become one, at the same offsets.
-
-    Line ends become tabs, since JSON allows both between values and neither within a string.
-    """
-    if np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) > len(ends) or b"\r" in data:
-        bounds = ends.tolist()
-        data = (
-            b"\n".join([_one_line(data[a : b - 1]) for a, b in zip([0, *bounds], bounds, strict=False)])
-            + b"\n"
-        )
-    return Lines(data + PADDING, 0, len(data), 0, True)
-
-
-def _one_line(message: bytes) -> bytes:
-    body = message.removeprefix(BOM).strip()
-    first, broken, _ = body.partition(b"\n")
-    if not broken and b"\r" not in body:
-        return message
-    if first.rstrip() not in (b"{", b"["):  # what opens like this is one event, even if it is faulty
-        try:
-            orjson.loads(body)
-        except orjson.JSONDecodeError:
-            return message
-    return message.translate(_LINE_ENDS_TO_TABS)

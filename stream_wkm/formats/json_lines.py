@@ -5,18 +5,25 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from stream_wkm.formats import fields
-from stream_wkm.formats.base import MAX_DEPTH, FormatOptions, InputError
+from stream_wkm.formats.base import MAX_DEPTH, Complaint, FormatOptions, InputError
 from stream_wkm.formats.fields import quote
 from stream_wkm.formats.framing import Lines
 from stream_wkm.formats.json_layout import Inspector, Layout, lay_out, layout_of_model
+from stream_wkm.formats.json_nesting import Outline, json_text
 from stream_wkm.formats.json_paths import PathTables, path_of
 from stream_wkm.formats.kernels import common, json_scan
+from stream_wkm.formats.kernels.common import END, NAN_BITS, START, STATUS, SUBJECT
 from stream_wkm.formats.number_text import is_ambiguous, read_number
-from stream_wkm.formats.table import Complaint, Rows, Scanner, Table, join, remembering, unreadable
+from stream_wkm.formats.table import Rows, Scanner, Table, join, unreadable
+from stream_wkm.formats.time_field import TimeField
 from stream_wkm.formats.writer import Style
 
-_ONE_DOCUMENT = re.compile(rb"\s*(?:(\{\s*$)|\[\s*(?:$|\{|\[\s*-?[0-9]))")
+_SEVERAL_LINES = re.compile(rb"\s*[\[{]\s*")
+_JSON_AS_TEXT = re.compile(rb'"(\w{1,60})"\s*:\s*"\{\s*\\"')
+_NO_COLUMN = -3  # of the scanner's `text_column`
 
 
 class JsonLines:
@@ -26,9 +33,16 @@ class JsonLines:
     strict = True  # the first events may stop the run, if they show that a name is wrong
 
     def __init__(
-        self, options: FormatOptions, known: Sequence[str | int], state: dict[str, Any], stream: bool
+        self,
+        options: FormatOptions,
+        known: Sequence[str | int],
+        state: dict[str, Any],
+        time: TimeField | None,
+        stream: bool,
     ) -> None:
-        self._options, self._stream = options, stream
+        self._options, self._time, self._stream = options, time, stream
+        #: Whether the label of some event so far may belong within it.
+        self.nested = "." in options.label_field
         known = state.get("features") or known
         self.features: Sequence[str | int] = []
         wanted = options.features
@@ -37,7 +51,7 @@ class JsonLines:
             self.features = layout.features
             wanted = wanted or (None if "" in layout.lengths else tuple(map(str, layout.features)))
         else:  # a stand-in, under which the events before the first usable one get their reasons
-            layout = lay_out(wanted, None, {} if wanted else {"": 1}, False)
+            layout = lay_out(wanted, (), {} if wanted else {"": 1}, False)
         self._use(layout)
         settled = state.get("settled", bool(known) and not stream)
         self._inspector = None if settled else Inspector(options, wanted, state)
@@ -48,10 +62,21 @@ class JsonLines:
         return {"seen": self._inspector.seen, "lacking": self._inspector.lacking}
 
     def read(self, lines: Lines) -> tuple[Rows, Lines]:
+        rows, rest = self._read(lines)
+        for i, (start, reject) in enumerate(rows.rejects):
+            if reject.reason == "missing" and (match := _JSON_AS_TEXT.search(reject.text)):
+                detail = f"{reject.detail}; {fields.event_as_text(match[1].decode())}"
+                rows.rejects[i] = start, reject._replace(detail=detail)
+        return rows, rest
+
+    def _read(self, lines: Lines) -> tuple[Rows, Lines]:
         if self._inspector is not None:
             for line, rest in lines.each():
-                if self._stream and not self._inspector.seen:
-                    _refuse_one_document(line, rest.line)
+                if self._stream and not self._inspector.seen and _SEVERAL_LINES.fullmatch(line):
+                    raise InputError(
+                        f"line {rest.line} opens an event printed over several lines, expected one event per"
+                        " line; convert it with jq -c ."
+                    )
                 if layout := self._inspector.inspect(line, self.strict):
                     before, _ = self._table.read(self._scanner, lines._replace(end=rest.start))
                     self._inspector = None
@@ -66,13 +91,13 @@ class JsonLines:
         keys = [self.cell(name) + b":" for name in self._options.added_fields]
         joints = [b"," + key for key in keys]
         if not self._options.labels_only:
-            return Style(b'{"point":' if self._bare else b"", not self._bare, joints, b"}\n")
+            return Style(b'{"point":' if self.bare else b"", not self.bare, joints, b"}\n")
         if len(keys) == 1:
             return Style(b"", False, [b""], b"\n")
         return Style(b"{", False, [keys[0], *joints[1:]], b"}\n")
 
     def cell(self, value: str | int) -> bytes:
-        return json.dumps(value, ensure_ascii=not str(value).isprintable()).encode()
+        return json_text(value)
 
     def numbers(self, texts: list[bytes], lines: Sequence[int]) -> list[bytes]:
         return texts
@@ -82,32 +107,68 @@ class JsonLines:
 
     def _use(self, layout: Layout) -> None:
         options = self._options
-        weight: str | int | None = options.weight
-        if layout.bare and options.weight:
-            weight = int(options.weight)
-        self._bare = layout.bare
-        self._table = Table(layout.features, weight, options, remembering(self._read_value), self._explain)
+        self.bare = layout.bare
+        self._table = Table(layout.features, options, self, self._time, by_position=layout.bare)
         columns = [*layout.paths, *map(path_of, self._table.names[len(layout.paths) :])]
         if any(isinstance(name, str) and re.match(r"\[[0-9]+\]", name) for name in self._table.names):
             raise InputError("give the positions in a bare array without brackets, as in --features 0,1")
         if len(set(columns)) < len(columns):
             raise InputError("--features names a vector and also one of its elements; leave one out")
-        self._paths = PathTables(columns, layout.lengths, options.reserved_fields)
-        self._scanner = Scanner(json_scan.scan, self._paths.arguments)
+        self._in_properties = {
+            name: f"properties.{name}" for name in options.reserved_fields if "." not in name
+        }
+        watched = ["schema", "payload", "geometry", *self._in_properties.values()]
+        self._paths = PathTables(columns, layout.lengths, options.reserved_fields, watched)
+        self._scanner = Scanner(self._scan, (*self._paths.arguments, self._table.text_column or _NO_COLUMN))
         self._lengths = layout.lengths
 
-    def _read_value(self, raw: bytes) -> float | str:
+    def _scan(
+        self,
+        text: np.ndarray,
+        start: int,
+        end: int,
+        line: int,
+        events: np.ndarray,
+        values: np.ndarray,
+        *settings: Any,
+    ) -> tuple[int, int, int]:
+        """Like `json_scan.scan`, but it also looks into Connect envelopes and GeoJSON Features."""
+        result = json_scan.scan(text, start, end, line, events, values, *settings, json_scan.ROOT)
+        met = self._paths.met
+        enveloped, mapped = met("schema") and met("payload"), met("geometry")
+        if not (enveloped or mapped):
+            return result
+        self.nested = True
+        events, values, outline = events[: result[0]], values[: result[0]], Outline(text)
+        spans = events[:, [START, END]].copy() * (events[:, STATUS] <= common.INCOMPLETE)[:, None]
+        for name, path in self._in_properties.items():
+            if mapped and met(path):
+                taken = outline.member(outline.member(spans, "properties"), name)[:, 1] > 0
+                rows = taken & outline.features(spans)
+                events[rows, STATUS], events[rows, SUBJECT] = common.RESERVED, self._paths.paths.index(path)
+        if enveloped and len(rows := np.flatnonzero(outline.envelopes(spans)[1][:, 1])):
+            inner_events, inner = np.empty_like(events), np.empty_like(values)
+            json_scan.scan(text, start, end, line, inner_events, inner, *settings, self._paths.envelope)
+            values[rows] = np.where(values[rows].view(np.int64) == NAN_BITS, inner[rows], values[rows])
+            rows = rows[inner_events[rows, STATUS] > common.INCOMPLETE]
+            events[rows] = inner_events[rows]
+        return result
+
+    def decode(self, raw: bytes) -> str:
+        return json.loads(raw) if raw.startswith(b'"') else raw.decode()
+
+    def read_value(self, raw: bytes) -> float | str:
         if raw == b"{":
             return "an object, expected a number; name a field within it, as in geo.lat"
         if raw == b"[":
             return "an array, expected a number" + ("" if self.features else " or an array of numbers only")
         if raw in (b"true", b"false"):
             return f"{raw.decode()}, expected a number"
-        text = json.loads(raw) if raw.startswith(b'"') else raw.decode()
+        text = self.decode(raw)
         value = None if "," in text and is_ambiguous(text) else read_number(text, ".")
         return unreadable(text, self._options) if value is None else value
 
-    def _explain(self, status: int, subject: int, count: int, event: bytes) -> Complaint:
+    def explain(self, status: int, subject: int, count: int, event: bytes) -> Complaint:
         if status == common.MALFORMED:
             if subject == len(event):
                 return "malformed", "not valid JSON: it is cut short, and an event must be on one line"
@@ -124,15 +185,4 @@ class JsonLines:
             return "malformed", f"{what} appears twice"
         if not self.features:
             return "not_a_number", f"{what} is not an array of numbers"
-        found = "is not an array" if count < 0 else f"has length {count}"
-        return "wrong_length", f"{what} {found}, expected length {self._lengths[path]}"
-
-
-def _refuse_one_document(line: bytes, number: int) -> None:
-    if match := _ONE_DOCUMENT.match(line):
-        what, query = (
-            ("an event printed over several lines", ".") if match[1] else ("a list of events", "'.[]'")
-        )
-        raise InputError(
-            f"line {number} opens {what}, expected one event per line; convert it with jq -c {query}"
-        )
+        return fields.wrong_length(what, count, self._lengths[path])

@@ -24,10 +24,27 @@ def path_of(feature: str | int) -> str:
 
 
 def vectors_in(features: Sequence[str | int]) -> dict[str, int]:
-    """The path and length of each vector whose elements are all among the features."""
-    paths = dict.fromkeys(map(path_of, features))
+    """The path and length of each vector whose elements are all among the features, in order."""
+    paths = list(map(path_of, features))
+    places = {path: place for place, path in enumerate(paths)}
     counts = Counter(match[1] for match in map(_ELEMENT.fullmatch, paths) if match)
-    return {array: n for array, n in counts.items() if all(f"{array}[{i}]" in paths for i in range(n))}
+    return {
+        array: n
+        for array, n in counts.items()
+        if (first := places.get(f"{array}[0]")) is not None
+        and paths[first : first + n] == elements_of(array, n)
+    }
+
+
+def elements_of(name: str, length: int) -> list[str]:
+    """The features in a field. One of length 0 is a plain number."""
+    return [f"{name}[{i}]" for i in range(length)] or [name]
+
+
+def fields_of(features: Sequence[str | int]) -> list[str]:
+    """The fields that hold these features, with the elements of each vector as one."""
+    vectors = vectors_in(features)
+    return list(dict.fromkeys(field_of(str(feature), vectors) for feature in features))
 
 
 def field_of(feature: str, vectors: Mapping[str, int]) -> str:
@@ -56,8 +73,16 @@ class PathTables:
     A dot may be a step into an object or part of a key, so geo.lat is also found in {"geo.lat": 1}.
     """
 
-    def __init__(self, columns: Sequence[str], lengths: Mapping[str, int], reserved: Sequence[str]) -> None:
-        steps = dict.fromkeys(step for path in columns for step in [*_ancestors(path), path])
+    def __init__(
+        self,
+        columns: Sequence[str],
+        lengths: Mapping[str, int],
+        reserved: Sequence[str],
+        watched: Sequence[str],
+    ) -> None:
+        steps = dict.fromkeys(
+            step for path in (*columns, *reserved, *watched) for step in [*_ancestors(path), path]
+        )
         elements: dict[str, int] = {}
         for match in filter(None, map(_ELEMENT.fullmatch, steps)):
             if int(match[2]) >= MAX_FEATURES:
@@ -65,10 +90,12 @@ class PathTables:
             elements[match[1]] = max(elements.get(match[1], 0), int(match[2]) + 1)
         ordered = [f"{array}[{index}]" for array, count in elements.items() for index in range(count)]
         #: The path of each node. The elements of an array are neighbours.
-        self.paths = ["", *dict.fromkeys(["", *ordered, *steps, *reserved])]
-        node_of = {path: node for node, path in enumerate(self.paths)}
+        self.paths = ["", *dict.fromkeys(["", *ordered, *steps])]
+        self._node_of = node_of = {path: node for node, path in enumerate(self.paths)}
 
-        nodes = np.zeros(len(self.paths), json_scan.NODE)
+        #: The root under which the scanner takes an event's payload for the event.
+        self.envelope = len(self.paths)
+        self._nodes = nodes = np.zeros(len(self.paths) + 1, json_scan.NODE)
         nodes["column"] = json_scan.NO_COLUMN
         nodes["column"][[node_of[path] for path in columns]] = range(len(columns))
         nodes["column"][[node_of[path] for path in reserved]] = json_scan.RESERVED_COLUMN
@@ -80,7 +107,7 @@ class PathTables:
                 lengths.get(array, 0),
             )
 
-        links = {(ROOT, name): node_of[name] for name in reserved}
+        links = {(self.envelope, "payload"): ROOT}
         for path in filter(None, steps):
             links[ROOT, path] = node_of[path]
             for parent in filter(None, _ancestors(path)):
@@ -89,8 +116,12 @@ class PathTables:
         keys, names = _hash_table(links)
         longest = int(keys["size"].max())
         stack, key_text = np.empty((MAX_DEPTH, 2), np.int64), np.empty(longest + len(PADDING), np.uint8)
-        #: The last arguments of `json_scan.scan`.
+        #: The arguments of `json_scan.scan` from `nodes` to `memos`.
         self.arguments = (nodes, keys, names, stack, key_text, np.empty(json_scan.MEMOS, KEY))
+
+    def met(self, path: str) -> bool:
+        """Whether some event of the last scan had this path."""
+        return bool(self._nodes[self._node_of[path]]["seen"])
 
 
 def _ancestors(path: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from stream_wkm.formats.base import EXTRA_FIELDS, Format, FormatOptions, InputError, Names
@@ -23,8 +24,11 @@ def open_format(
     """
     _check(options)
     from stream_wkm.formats.events import EventReader
+    from stream_wkm.formats.time_field import check_form
 
-    return EventReader(options, names, resume or {}, known, zone)
+    if options.time_format:
+        check_form(options.time_format)
+    return EventReader(options if zone else replace(options, time=None), names, resume or {}, known, zone)
 
 
 def _check(options: FormatOptions) -> None:

@@ -44,8 +44,8 @@ class Writer:
         )
         self._affixes = self._pack([style.joints[0] + label + style.closing for label in self._labels])
 
-    def cells(self, batch: Batch, labels: Labels) -> list[list[bytes]]:
-        """For each added field, its text in each event."""
+    def rows(self, batch: Batch, labels: Labels) -> list[tuple[bytes, ...]]:
+        """For each event, the text of each added field."""
         texts, spelling, lines = self._labels, self._spelling, batch.lines.tolist()
         columns = [[texts[number] for number in labels.ids.tolist()]]
         for name in self._options.extra_fields:
@@ -63,14 +63,14 @@ class Writer:
             columns.append(
                 [spelling.ranking([texts[number] for number in row if number >= 0]) for row in ranks]
             )
-        return columns
+        return list(zip(*columns, strict=True))
 
     def write(
         self, batch: Batch, labels: Labels, header: bytes, text: bytes, starts: np.ndarray, stops: np.ndarray
     ) -> Output:
         ids, (affixes, bounds) = labels.ids, self._affixes
         if len(self._style.joints) > 1:
-            rows = zip(*self.cells(batch, labels), strict=True)
+            rows = self.rows(batch, labels)
             ids, (affixes, bounds) = np.arange(len(ids)), self._pack([self._template % row for row in rows])
         choices = ids.astype(np.int32)
         added = len(ids) * int(bounds[0]) + int(np.diff(bounds).take(choices).sum())

@@ -16,6 +16,7 @@ class Result:
     output: bytes = b""
     points: list = field(default_factory=list)  # with None for a missing feature
     weights: list = field(default_factory=list)
+    times: list = field(default_factory=list)
     lines: list = field(default_factory=list)
     rejects: list = field(default_factory=list)
     features: list = field(default_factory=list)
@@ -28,6 +29,7 @@ class Result:
         self.output += bytes(reader.render(batch, labels).data)
         self.points += np.where(np.isnan(batch.points), None, batch.points).tolist()
         self.weights += [] if batch.weights is None else batch.weights.tolist()
+        self.times += [] if batch.times is None else batch.times.tolist()
         self.lines += batch.lines.tolist()
         self.rejects += batch.rejects
         self.features = list(reader.features)
@@ -41,17 +43,28 @@ def options_for(features="x,y", **options):
     return FormatOptions(features=tuple(features.split(",")) if features else None, **options)
 
 
-def read(data, features="x,y", *, cuts=(), restart=False, names=range(10), known=(), last=True, **options):
+def read(
+    data,
+    features="x,y",
+    *,
+    cuts=(),
+    restart=False,
+    names=range(10),
+    known=(),
+    last=True,
+    zone="UTC",
+    **options,
+):
     """Feed a stream in pieces. With `restart`, a new reader takes over from each batch's resume state."""
     data = data.encode() if isinstance(data, str) else data
     options, result = options_for(features, **options), Result()
-    reader, offset = open_format(options, names, None, known), 0
+    reader, offset = open_format(options, names, None, known, zone), 0
     for start, end in pairwise([0, *sorted(cuts), len(data)]):
         batch = reader.parse(Chunk(data[offset if restart else start : end]))
         result.add(reader, batch, len(names))
         if restart:
             offset = batch.resume["offset"]
-            reader = open_format(options, names, json.loads(json.dumps(batch.resume)), known)
+            reader = open_format(options, names, json.loads(json.dumps(batch.resume)), known, zone)
     if last:
         batch = reader.parse(Chunk(data[offset:] if restart else b"", last=True))
         result.add(reader, batch, len(names))

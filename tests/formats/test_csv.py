@@ -87,7 +87,11 @@ def test_a_wider_table_than_the_model_shows_in_the_features():
         ("0,1,2\n", {"features": None}, "--header or --no-header"),
         ("1,2\n" * (MAX_TITLE_LINES + 1), {}, "no header is above it"),
         ("some text\n" * (MAX_TITLE_LINES + 1), {}, "neither JSON Lines nor CSV"),
-        ("x,y\n1,2\n".encode("utf-16"), {}, "UTF-16 text; save it as UTF-8"),
+        ("x,y\n1,2\n".encode("utf-16"), {}, "UTF-16 text; pass --encoding"),
+        ("x,y\n1,2\n".encode("utf-16-le"), {}, "UTF-16 text"),
+        ("durée,y\n1,2\n".encode("cp1252"), {"features": "durée,y"}, "--encoding cp1252"),
+        (b'\0\0\0\0\7{"x":1}\n', {}, "--schema-registry"),
+        (b"\7\3\2\xfe\n" * 60, {}, "unknown kind"),
         (b"PK\x03\x04\n", {}, "spreadsheet"),
     ],
     ids=lambda value: str(value)[:30],
@@ -117,7 +121,6 @@ def test_empty_input_and_a_lone_header_give_no_events():
         ("a,1,#REF!", "not_a_number", 'field "y" is "#REF!"'),
         ("n,x,y", "not_a_number", 'field "x" is "x"'),
         ('a,"1,5",2', "not_a_number", "see --decimal"),
-        ('a,"1,234",2', "not_a_number", 'ambiguous; pass --decimal "." if it means 1234'),
         ('"a" b,1,2', "malformed", "quote"),
         ('"a,1,2', "malformed", "quote"),
         ('a,1,"2', "malformed", "quote"),
@@ -157,18 +160,53 @@ def test_a_number_that_could_be_thousands_is_read_by_the_evidence(data, options,
     assert result.points[0][0] == first
 
 
-@pytest.mark.parametrize("data", ["x;y\n1,234;2\n3;4.5\n", "x;y\n1.234;2\n3;4,5\n", "x\ty\n1.234\t2,5\n"])
-def test_a_lone_separator_counts_as_thousands_only_on_request(data):
-    assert "if it means 1234" in read(data).rejects[0].detail
+def test_thousands_are_read_once_another_number_shows_the_mark():
+    assert read('x,w\n1,"1,200"\n2,"1,250,000"\n', "x", weight="w").weights == [1200, 1_250_000]
+    assert read("x;y\n1.234;2\n3;4,5\n").points == [[1234, 2], [3, 4.5]]
 
 
 @pytest.mark.parametrize(("rows", "last"), [(1, True), (MAX_ROW_LINES + 5, False)])
 def test_a_number_that_stays_ambiguous_stops_the_run(rows, last):
-    with pytest.raises(InputError, match=r'line 2: "1,234" may be 1234 or 1\.234.*--decimal'):
+    with pytest.raises(InputError, match=r'line 2: "1,234" in column "x" may be 1234 or 1\.234.*--decimal'):
         read("x;y\n1,234;2\n" + "1;2\n" * rows, last=last)
 
 
-@pytest.mark.parametrize(("rows", "warned"), [("a,1,2\nTotal,1,2\n\n", True), ("Total,1,2\na,1,2\n", False)])
-def test_a_last_row_of_totals_is_pointed_out(rows, warned, caplog):
-    assert len(read("n,x,y\n" + rows, cuts=range(20)).points) == 2
-    assert ("line 3 looks like a row of totals" in caplog.text) == warned
+@pytest.mark.parametrize(
+    ("foot", "is_total"),
+    [
+        ("Total,897,9\n", True),
+        ("Grand total:,897,3\n\n,,\nSource: the depots\n", True),  # the other column is a mean
+        ("Summe,897.1,9", True),
+        (",897,9\n", True),
+        (",897,1\n", False),
+        ("Total,12,1\n", False),
+        ("Leeds,897,9\n", False),
+        ("Total,897,9\nLeeds,1,1\n", False),
+    ],
+)
+def test_a_sum_at_the_foot_is_rejected_and_a_depot_named_total_is_not(foot, is_total):
+    data = "n,x,y\na,400,2\nb,90,3\nc,407,4\n" + foot
+    result = read(data)
+    assert ((5, "total") in result.faults, 5 in result.lines) == (is_total, not is_total)
+    assert read(data, cuts=range(len(data)), restart=True) == result
+
+
+def test_a_last_row_that_is_only_named_like_a_total_is_pointed_out(caplog):
+    assert len(read("n,x,y\na,1,2\nTotal,5,5\n").points) == 2
+    assert "line 3 looks like a row of totals" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "cell", ['"[0.1, 7]"', "[0.1 7. ]", '"[1.e-01\n 7.e+00]"', '"(0.1, 7)"', '"{0.1,7}"']
+)
+@pytest.mark.parametrize(("features", "known"), [("v,z", ()), (None, ["v[0]", "v[1]", "z"])])
+def test_a_vector_in_one_cell(cell, features, known):
+    data = f"id,v,z\n6,n/a,1\n7,{cell},2\n8,[1 2 3],4\n9,[1 x],4\n10,,4\n11,[3 4],5\n"
+    result = read(data, features, known=known)
+    assert (result.features, result.points) == (["v[0]", "v[1]", "z"], [[0.1, 7, 2], [3, 4, 5]])
+    assert [reject.detail for reject in result.rejects[1:]] == [
+        'field "v" has length 3, expected length 2',
+        'field "v[1]" is "x", expected a number',
+        'field "v[0]" is missing or empty',
+    ]
+    assert read(data, features, known=known, cuts=range(len(data)), restart=True).output == result.output

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from stream_wkm.core.labels import Labels
-from stream_wkm.formats.base import MAX_EVENT_BYTES, Chunk, InputError
+from stream_wkm.formats.base import MAX_EVENT_BYTES, Chunk, InputError, Reject
 from stream_wkm.formats.reader import open_format
 from tests.formats.driver import chunk_of, options_for, read, read_messages
 
@@ -68,6 +68,35 @@ def test_each_event_and_reject_maps_to_its_message():
     ]
     output = reader.render(batch, Labels(np.arange(4)))
     assert bytes(output.data[output.ends[0] : output.ends[1]]) == pretty[:-1] + b',"cluster":1}\n'
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        b"\x08\n\x96\n\x01",
+        b"\n",
+        b" \n5\n\xff",
+        b"\xff\x01\n" + GOOD + b"\n",
+        b"\0\0\0\0\n" + GOOD,
+        b"\ra\rb",
+    ],
+)
+def test_a_binary_message_is_one_reject_with_the_same_bytes(message):
+    result = read_messages([GOOD, message, GOOD])
+    (reject,) = result.rejects
+    assert (result.lines, reject.line, reject.reason, reject.text) == ([0, 2], 1, "malformed", message)
+    assert ("schema id 10, " in reject.detail) == ("--schema-registry" in reject.detail) == (message[0] == 0)
+
+
+def test_what_the_transport_refused_takes_its_place_among_the_rejects():
+    refused = Reject(1, "too_long", "too large for the topic", b"...")
+    batch = open_format(options_for(), range(3)).parse(chunk_of([b"a", b"", b"b", GOOD], refused=[refused]))
+    assert ([reject.text for reject in batch.rejects], batch.lines.tolist()) == ([b"a", b"...", b"b"], [3])
+
+
+def test_no_event_stops_the_run_if_its_sender_is_answered():
+    batch = open_format(options_for(), range(3)).parse(chunk_of([b'{"X":1,"y":2}', GOOD], answered=True))
+    assert (batch.rejects[0].reason, batch.lines.tolist()) == ("missing", [1])
 
 
 def test_a_line_break_within_a_string_of_a_message_is_still_a_fault():

@@ -1,17 +1,25 @@
-"""Seeded damage to valid input, judged by the standard library's parsers."""
+"""Seeded damage to valid input, judged by the standard library's parsers.
+
+Some seeds run in the interpreter too, which checks every read that the kernels make.
+"""
 
 import csv
 import io
 import json
+import math
 import random
 import re
+from contextlib import suppress
 
 import pytest
 
 from stream_wkm.formats.base import InputError
-from tests.formats.driver import read, read_messages
+from stream_wkm.formats.framing import Lines
+from stream_wkm.formats.json_lines import JsonLines
+from stream_wkm.formats.kernels import interpreter
+from stream_wkm.times import from_text
+from tests.formats.driver import options_for, read, read_messages
 
-SEEDS = range(40)
 SPLINTERS = [
     *(bytes([code]) for code in b'{}[]":,;\\ \t\r\n0189.-+eEu/a\x00\x1f\x7f\x80\xbf\xc2\xff'),
     *rb"null true false NaN \u00e9 \ud83d \u12g4".split(),
@@ -22,6 +30,13 @@ SPLINTERS = [
     ),
 ]
 TEXTS = ["", "plain", 'a "quote"', "back\\slash", "é😀", "two\nlines", "1,2;3", "}", "long " * 15]
+
+
+@pytest.fixture(params=[*range(30), *range(-4, 0)], ids=lambda seed: f"checked{seed}" if seed < 0 else seed)
+def seed(request, monkeypatch):
+    if request.param < 0:
+        monkeypatch.setattr(interpreter, "ALLOWANCE", math.inf)
+    return request.param
 
 
 def damaged(rng, data):
@@ -74,7 +89,6 @@ def cuts(rng, data):
     return [rng.randrange(len(data) + 1) for _ in range(rng.choice([3, 60]))]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 def test_json_is_accepted_exactly_when_the_standard_library_accepts_it(seed):
     rng = random.Random(seed)
     data = b"\n".join([json_event(rng), *(damaged(rng, json_event(rng)) for _ in range(500))])
@@ -91,7 +105,6 @@ def test_json_is_accepted_exactly_when_the_standard_library_accepts_it(seed):
     assert read(data, "x,g.v", cuts=cuts(rng, data), restart=seed % 2) == result
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 def test_a_bad_message_never_touches_its_neighbours(seed):
     rng = random.Random(seed)
     messages = [damaged(rng, json_event(rng, rng.choice([None, 0, 2]))) for _ in range(100)]
@@ -123,7 +136,6 @@ def csv_rows(data, delimiter):
     return list(csv.reader(text, delimiter=delimiter, skipinitialspace=True))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 def test_what_the_standard_library_writes_is_read_in_full(seed):
     rng = random.Random(seed)
     delimiter = rng.choice(",;\t")
@@ -133,7 +145,6 @@ def test_what_the_standard_library_writes_is_read_in_full(seed):
     assert [row[:-1] for row in csv_rows(result.output, delimiter)] == csv_rows(header + body, delimiter)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 def test_every_line_of_damaged_csv_is_accounted_for(seed):
     rng = random.Random(seed)
     delimiter, mark = rng.choice(",;\t"), rng.choice(".,")
@@ -161,7 +172,6 @@ def outcome(data, **options):
         return str(error)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 def test_decisions_at_the_start_do_not_depend_on_cuts_or_restarts(seed):
     rng = random.Random(seed)
     pieces = [
@@ -193,3 +203,61 @@ def test_decisions_at_the_start_do_not_depend_on_cuts_or_restarts(seed):
         }
         whole = outcome(data, **options)
         assert outcome(data, cuts=range(len(data)), restart=seed % 2, **options) == whole, (data, options)
+
+
+TIMES = [
+    b"2024-02-29T23:59:59.123456789+05:30",
+    b"2024-1-5 9:05",
+    b"1999-12-31",
+    b"1720188300.5",
+    b"2024-07-05 10:00:00Z",
+]
+
+
+def test_the_time_scanner_agrees_with_the_rules_in_python(seed):
+    rng = random.Random(seed)
+    texts = [damaged(rng, rng.choice(TIMES)).decode("latin-1") for _ in range(300)]
+    data = "\n".join(json.dumps({"x": 1, "t": text}) for text in ["1970-01-02", *texts])
+    expected = [23 * 3600 * 10**6]
+    for text in texts:
+        with suppress(ValueError):
+            expected.append(from_text(text, "Europe/Berlin"))
+    assert read(data, "x", time="t", zone="Europe/Berlin").times == expected
+
+
+def shaped_input(rng):
+    """Damaged documents, envelopes, Features and vectors in cells, with the options that read them."""
+    if rng.random() < 0.3:
+        cells = [f'"[{number(rng)}, {number(rng)}]"', f"({number(rng)} {number(rng)})", "[]", ""]
+        rows = (damaged(rng, rng.choice(cells).encode() + b"," + rng.choice(TIMES)) for _ in range(20))
+        return b"\n".join([b"v,t", b"[1 2],0", *rows]), {"features": "v", "time": "t"}
+    forms = [
+        b"%b",
+        b'{"schema":{"fields":[]},"payload":%b}',
+        b'{"type":"Feature","geometry":0,"properties":%b,"x":1}',
+    ]
+    events = [rng.choice(forms) % json_event(rng) for _ in range(8)]
+    options = {"features": "x", "label_field": rng.choice(["cluster", "g.zone"])}
+    if rng.random() < 0.5:
+        return b"\n".join([b'{"x":1}', *(damaged(rng, event) for event in events)]), options
+    return damaged(rng, b"[%b]" % b",\n".join(events)), options
+
+
+def test_the_interpreter_and_the_compiled_kernels_agree_on_damaged_input(seed, monkeypatch):
+    rng = random.Random(seed)
+    for _ in range(4):
+        data, options = shaped_input(rng)
+        monkeypatch.setattr(interpreter, "ALLOWANCE", math.inf)
+        checked = outcome(data, **options)
+        monkeypatch.setattr(interpreter, "ALLOWANCE", 0)
+        assert outcome(data, **options) == checked
+        if not isinstance(checked, str) and data.startswith(b'{"x":1}'):
+            assert len(list(map(strict_json, checked.output.splitlines()))) == len(checked.points)
+        elif not isinstance(checked, str) and data.startswith(b"[{"):
+            assert len(strict_json(checked.output)) == len(checked.points)
+
+
+def test_the_interpreter_notices_a_read_past_the_end(monkeypatch):
+    monkeypatch.setattr(interpreter, "ALLOWANCE", math.inf)
+    with pytest.raises(IndexError):
+        JsonLines(options_for("x"), ["x"], {}, None, stream=False).read(Lines(b'{"x":1}\n', 0, 8, 1, True))

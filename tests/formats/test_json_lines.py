@@ -6,7 +6,7 @@ import pytest
 from stream_wkm.core.params import MAX_FEATURES
 from stream_wkm.formats.base import MAX_DEPTH, InputError
 from stream_wkm.formats.json_layout import PATIENCE
-from tests.formats.driver import read
+from tests.formats.driver import read, read_messages
 
 GOOD = '{"x":1,"y":2}\n'
 
@@ -186,10 +186,18 @@ def test_a_field_that_never_appears_stops_the_run_in_the_end():
         read(GOOD * PATIENCE, "x,depth", last=False)
 
 
-@pytest.mark.parametrize("data", ['{\n "x": 1\n}', '[{"x":1,"y":2}]', "[\n{}\n]", "[[1,2],[3,4]]"])
-def test_one_big_document_is_named_as_the_cause(data):
+@pytest.mark.parametrize("data", ['{\n "x": 1\n}', "[\n1,\n2]"])
+def test_an_event_over_several_lines_is_named_as_the_cause(data):
     with pytest.raises(InputError, match="convert it with jq -c"):
         read(data)
+
+
+@pytest.mark.parametrize("features", ["x", "payload.x", None])
+def test_an_event_as_text_in_a_field_is_named_as_the_cause(features):
+    line = json.dumps({"topic": "rides", "offset": 7, "payload": '{"x": 1}'})
+    with pytest.raises(InputError, match='"payload" holds an event as text'):
+        read(line, features)
+    assert "holds an event as text" in read_messages([line.encode()], "x", ["x"]).rejects[0].detail
 
 
 def test_junk_above_the_first_event_is_rejected():

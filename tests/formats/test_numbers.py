@@ -8,6 +8,7 @@ from decimal import Decimal, localcontext
 import numpy as np
 import pytest
 
+from stream_wkm.formats.kernels import interpreter
 from tests.formats.driver import read
 
 EDGES = [
@@ -68,9 +69,13 @@ def spellings(rng):
     ("header", "form", "mark"),
     [("", '{"x":%s}', "."), ("", '{"x":"%s"}', "."), ("x\n", "%s", "."), ("x;y\n", '"%s";0', ",")],
 )
-def test_numbers_are_read_bit_for_bit_as_float_reads_them(header, form, mark):
+@pytest.mark.parametrize(
+    ("allowance", "count"), [(0, 5000), (math.inf, 300)], ids=["compiled", "interpreted"]
+)
+def test_numbers_are_read_bit_for_bit_as_float_reads_them(header, form, mark, allowance, count, monkeypatch):
+    monkeypatch.setattr(interpreter, "ALLOWANCE", allowance)
     rng = random.Random(form)
-    texts = EDGES + [text for _ in range(5000) for text in spellings(rng)]
+    texts = EDGES + [text for _ in range(count) for text in spellings(rng)]
     result = read(header + "\n".join(form % text.replace(".", mark) for text in texts), "x", decimal=mark)
     assert result.rejects == []
     assert [x.hex() for (x,) in result.points] == [float(text).hex() for text in texts]
@@ -92,6 +97,14 @@ def test_numbers_are_read_bit_for_bit_as_float_reads_them(header, form, mark):
         ("1,234,567", 1234567),
         ("1\u202f234.5", 1234.5),
         ("1'234", 1234),
+        ("12%", 0.12),
+        ("-0.7 %", -0.007),
+        ("$1,200.50", 1200.5),
+        ("-$5", -5),
+        ("5 €", 5),
+        ("(35)", -35),
+        ("$ (1,200.50)", -1200.5),
+        ("35-", -35),
     ],
 )
 def test_numbers_as_people_type_them(text, value):
@@ -101,7 +114,24 @@ def test_numbers_as_people_type_them(text, value):
 
 @pytest.mark.parametrize(
     "text",
-    ["n/a", "NaN", "inf", "-", ".", "e5", "1e", "1e+", "0x10", "1_000", "1.2.3", "12 34", "5-", "(5)", "2²"],
+    [
+        "n/a",
+        "NaN",
+        "inf",
+        "-",
+        ".",
+        "e5",
+        "1e",
+        "1e+",
+        "0x10",
+        "1_000",
+        "1.2.3",
+        "12 34",
+        "-5-",
+        "(5",
+        "%5",
+        "2²",
+    ],
 )
 def test_text_that_only_resembles_a_number_is_rejected(text):
     for data in (f"x,y\n1.5,1\n{text},1", f'{{"x":1.5,"y":1}}\n\n{{"x":"{text}","y":1}}'):

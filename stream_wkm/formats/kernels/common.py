@@ -17,7 +17,7 @@ START, END, LINE, STATUS, SUBJECT, COUNT = range(6)
     INCOMPLETE,  # well formed, but a value is missing or deferred
     TOO_LONG,
     MALFORMED,  # SUBJECT: where, from the event's start
-    WRONG_LENGTH,  # SUBJECT: the vector's node. COUNT: its length, or -1 if it is no array
+    WRONG_LENGTH,  # SUBJECT: the vector's node or column. COUNT: its length, or -1 if it is no array
     TOO_DEEP,
     REPEATED,  # SUBJECT: the field's node
     RESERVED,  # SUBJECT: the node of a field that the output would add

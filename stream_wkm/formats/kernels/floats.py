@@ -116,7 +116,8 @@ def _nearest(digits: int, power: int) -> float:
         high += uint64(low < carry)
     shift = 9 + int64(high >> uint64(63))
     mantissa = int64(high >> uint64(shift))
-    if low <= uint64(1) and -4 <= power <= 23 and mantissa & 3 == 1 and mantissa << shift == int64(high):
+    may_tie = low <= uint64(1) and -4 <= power <= 23
+    if may_tie and mantissa & 3 == 1 and uint64(mantissa) << uint64(shift) == high:
         mantissa -= 1  # exactly half way: round to even
     exponent = (217_706 * power >> 16) + shift - zeros + 1076  # 217,706 / 2**16 is log2(10)
     return from_bits((exponent << 52) + ((mantissa + 1) >> 1))

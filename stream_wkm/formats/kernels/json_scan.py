@@ -15,6 +15,7 @@ from stream_wkm.formats.kernels.floats import (
     measure,
     read_between,
 )
+from stream_wkm.formats.kernels.interpreter import unhurried
 from stream_wkm.formats.kernels.machine import (
     BLOCK,
     address_of,
@@ -119,7 +120,7 @@ def _unescape(p: int, end: int, out: np.ndarray) -> int:
         if code == _BACKSLASH:
             code, step = (_code_unit(p + 2), 6) if byte(p + 1) == _LOWER_U else (_ESCAPES[byte(p + 1)], 2)
         more = (code >= 0x80) + (code >= 0x800) if step == 6 else 0
-        out[size] = (0xFF80 >> more if more else 0) | code >> 6 * more
+        out[size] = (0xFF80 >> more & 0xFF if more else 0) | code >> 6 * more
         while more:
             more -= 1
             size += 1
@@ -196,11 +197,13 @@ def _event(
     stack: np.ndarray,
     key_text: np.ndarray,
     memos: np.ndarray,
+    text_column: int,
+    root: int,
 ) -> tuple[int, int, int, int]:
     """Read one event into `row`. Return its end or fault, and its STATUS, SUBJECT and COUNT."""
     status, subject, count = common.COMPLETE, 0, 0
-    p, node, parent, index, depth = start, ROOT, NOWHERE, 0, 0
-    here, above, found, n_keys = nodes[ROOT], nodes[NOWHERE], 0, 0
+    p, node, parent, index, depth = start, root, NOWHERE, 0, 0
+    here, above, found, n_keys = nodes[root], nodes[NOWHERE], 0, 0
     while True:
         # A value starts at p. An array or object is opened; anything else is read whole.
         c, column = byte(p), here["column"]
@@ -217,7 +220,7 @@ def _event(
             above = here
             p += 1
         else:
-            end, valid, value = _scalar(p, column >= 0)
+            end, valid, value = _scalar(p, (column >= 0) & (column != text_column))
             if not valid:
                 return end, common.MALFORMED, end - start, 0
             if value == value:
@@ -225,6 +228,7 @@ def _event(
                 found += 1
             elif column >= 0 and _head(p, 4) != _NULL:
                 row[column] = deferred(p - start, end - p)
+                found += column == text_column
             p = end
 
         # Close all that ends here.
@@ -277,6 +281,7 @@ def _event(
             here["seen"] = start
 
 
+@unhurried(lambda text, start, end, *_: end - start)
 @kernel
 def scan(
     text: np.ndarray,
@@ -291,8 +296,13 @@ def scan(
     stack: np.ndarray,
     key_text: np.ndarray,
     memos: np.ndarray,
+    text_column: int,
+    root: int,
 ) -> tuple[int, int, int]:
-    """Scan text[start:end]. Return the number of events, and the offset and line at which to go on."""
+    """Scan text[start:end]. Return the number of events, and the offset and line at which to go on.
+
+    The value for `text_column` is always deferred. `root` is the node of a whole line.
+    """
     origin, n = address_of(text), 0
     p = origin + start
     # Forget the addresses of the last call.
@@ -307,7 +317,9 @@ def scan(
             row = values[n]
             for column in range(len(row)):
                 row[column] = np.nan
-            last, status, subject, count = _event(first, row, nodes, keys, names, stack, key_text, memos)
+            last, status, subject, count = _event(
+                first, row, nodes, keys, names, stack, key_text, memos, text_column, root
+            )
             if not is_line_end(byte(last)):
                 last = find(last, LF)
         if last - p > base.MAX_EVENT_BYTES:

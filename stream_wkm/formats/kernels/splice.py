@@ -3,10 +3,12 @@
 import numpy as np
 
 from stream_wkm.formats.kernels.common import SPACE
+from stream_wkm.formats.kernels.interpreter import unhurried
 from stream_wkm.formats.kernels.machine import address_of, byte, copy
 from stream_wkm.jit import kernel
 
 
+@unhurried(lambda text, starts, *_: 4 * len(starts))
 @kernel
 def splice(
     text: np.ndarray,

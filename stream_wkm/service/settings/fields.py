@@ -21,19 +21,26 @@ def _delimiter(value: Typed) -> str:
     return delimiter
 
 
+def _encoding(value: Typed) -> str:
+    try:
+        "".encode(text(value))
+    except LookupError, UnicodeError:
+        raise ValueError("the name of an encoding, such as cp1252, latin-1 or utf-16") from None
+    return text(value)
+
+
 FIELDS = (
     Setting("features", optional(list_of(text)), "A,B,...", "fields to cluster on: names, paths or a vector"),
     Setting("weight", optional(text), "FIELD", "field that holds each event's weight"),
-    Setting(
-        "time", optional(text), "FIELD", "field that holds each event's time, for settings that are durations"
-    ),
+    Setting("time", optional(text), "FIELD", "field that holds each event's time"),
     Setting(
         "time_format",
         optional(text),
         "FORMAT",
         "strptime pattern, or a unit such as milliseconds, for times that need one",
     ),
-    choice("format", ("auto", "jsonl", "csv"), "input format; gzip is always recognised", "auto"),
+    choice("format", ("auto", "jsonl", "csv"), "syntax of text input", "auto"),
+    Setting("encoding", optional(_encoding), "NAME", "of text that is not UTF-8, such as cp1252 or utf-16"),
     Setting("delimiter", optional(_delimiter), "CHAR", "CSV delimiter, if the header leaves it in doubt"),
     Setting(
         "decimal", optional(one_of(".", ",")), "CHAR", "CSV decimal mark, if the numbers leave it in doubt"
