@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
+from stream_wkm.formats.json_document import events_in
+
 #: Larger pieces cost less for each event. Smaller ones let other requests in sooner.
 PIECE_BYTES = 2**20
 #: A reject can be fifty times as long as its line, so this bounds the answer to a piece.
@@ -26,16 +28,27 @@ def pieces(body: bytes, request: int) -> Iterator[Piece]:
         return
     if b"\r" in body:
         body = body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if body.find(b"\n") in (-1, len(body) - 1):
+    if (events := events_in(body)) is not None:
+        yield from _cut(b"\n".join(map(_on_one_line, events)), request)
+    elif body.find(b"\n") in (-1, len(body) - 1):
         yield Piece(_ended(body), 1, 1, request)
     elif _is_one_event(body):
-        yield Piece(body.strip().replace(b"\n", b" ") + b"\n", 1, 1, request)
+        yield Piece(_on_one_line(body.strip()) + b"\n", 1, 1, request)
     else:
-        start, line = 0, 1
-        while start < len(body):
-            data, lines = _first_lines(body, start)
-            yield Piece(data, lines, line, request)
-            start, line = start + len(data), line + lines
+        yield from _cut(body, request)
+
+
+def _on_one_line(event: bytes) -> bytes:
+    """JSON allows tabs, like line ends, between values and not within a string."""
+    return event.replace(b"\n", b"\t")
+
+
+def _cut(body: bytes, request: int) -> Iterator[Piece]:
+    start, line = 0, 1
+    while start < len(body):
+        data, lines = _first_lines(body, start)
+        yield Piece(data, lines, line, request)
+        start, line = start + len(data), line + lines
 
 
 def _first_lines(body: bytes, start: int) -> tuple[bytes, int]:

@@ -103,6 +103,12 @@ def test_one_event_gets_one_line_whatever_its_layout_and_content_type(service, b
     assert [json.loads(line) for line in answer.splitlines()] == [{"x": 1, "y": 2, "cluster": 0}]
 
 
+def test_the_elements_of_an_array_are_answered_as_lines(service):
+    events = [{"x": 1, "y": 2, "id": 10**30}, {"x": "n/a", "y": 2}, {"x": 3, "y": 4, "id": 3}]
+    answers = service.lines(json.dumps(events, indent=1).encode())
+    assert [answer.get("id") or answer["line"] for answer in answers] == [10**30, 2, 3]
+
+
 def test_clients_that_ask_at_once_each_get_their_own_answers(service):
     def ask(client):
         with closing(http.client.HTTPConnection("127.0.0.1", service.port)) as connection:
