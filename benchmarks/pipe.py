@@ -18,7 +18,7 @@ from benchmarks.event_files import SHAPES, Shape, block
 
 _REPEATS = 3  # of our own runs, which are short; the median counts
 # Without buffers and cached bytecode, both sides would be slower than where they are really used.
-_ENVIRONMENT = {
+ENVIRONMENT = {
     k: v for k, v in os.environ.items() if k not in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
 }
 _WITH_BAD_LINES = ("flat", "csv")
@@ -40,7 +40,7 @@ class Input:
         source = shlex.join(["cat", str(self._header), *[str(self._block)] * blocks])
         limits = {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": str(threads)} if threads else {}
         self._rejects.write_bytes(b"")
-        environment = _ENVIRONMENT | limits | {"STREAM_WKM_REJECTS": str(self._rejects)}
+        environment = ENVIRONMENT | limits | {"STREAM_WKM_REJECTS": str(self._rejects)}
         pipeline = ["bash", "-o", "pipefail", "-c", f"{source} | {shlex.join(command)} | wc -l"]
         start = time.perf_counter()
         run = subprocess.run(pipeline, env=environment, capture_output=True, text=True)

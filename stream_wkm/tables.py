@@ -1,7 +1,7 @@
 """Dicts, arrays and data frames as the estimator receives them, in one shape."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -77,10 +77,18 @@ def _is_frame_of(library: str, X: Any) -> bool:
     return library in sys.modules and isinstance(X, sys.modules[library].DataFrame)
 
 
-def _unwanted(names: Iterable[Any], wanted: Sequence[Any]) -> list[Any]:
+def _unwanted(names: Collection[Any], wanted: Sequence[Any]) -> list[Any]:
     """The names to leave out unread: none, unless some others are wanted."""
     known = set(wanted)
-    return [] if known.isdisjoint(names) else [name for name in names if name not in known]
+    if others := [name for name in names if name not in known]:
+        known |= {name.rpartition("[")[0] for name in wanted if isinstance(name, str) and name.endswith("]")}
+        others = [name for name in others if name not in known and str(name) not in known]
+    return others if len(others) < len(names) else []
+
+
+def _elements(name: Any, length: int) -> list[str]:
+    """The features in a vector, named as the command line names them."""
+    return [f"{name}[{i}]" for i in range(length)]
 
 
 def from_event(x: Mapping[Any, Any], wanted: Sequence[Any] = ()) -> Table:
@@ -92,8 +100,24 @@ def from_event(x: Mapping[Any, Any], wanted: Sequence[Any] = ()) -> Table:
         if type(value) is not float and (
             not isinstance(value, Number | np.bool_) or isinstance(value, complex)
         ):
+            if _is_vector(value):
+                return from_event(dict(_spread(x)))
             raise ValueError(f'feature "{key}" is {value!r}, expected a number')
     return Table(_floats([list(x.values())], "the event"), list(x))
+
+
+def _is_vector(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+
+
+def _spread(x: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    for key, value in x.items():
+        if not _is_vector(value):
+            yield key, value
+        elif any(map(_is_vector, value)):
+            raise ValueError(f'feature "{key}" is a nested list, expected a number or a vector')
+        else:
+            yield from zip(_elements(key, len(value)), value, strict=True)
 
 
 def from_rows(X: Any, wanted: Sequence[Any] = ()) -> Table:
@@ -113,17 +137,55 @@ def from_rows(X: Any, wanted: Sequence[Any] = ()) -> Table:
         return from_rows(
             X.drop(columns=unwanted) if pandas else nw.to_native(frame.drop(unwanted), pass_through=True)
         )
-    # By columns, polars wakes its threads, which only a wide frame repays.
-    values = frame.to_numpy(order="c") if polars and len(names) < 32 else frame.to_numpy()
     if len(set(names)) < len(names):
         raise ValueError(f"two columns have the same name, among {names}")
-    if values.dtype.kind not in "fiub" or (polars and any(kind.is_temporal() for kind in X.dtypes)):
-        frame = nw.from_native(X, eager_only=True)
-        for name, kind in frame.schema.items():
-            if not kind.is_numeric() and not kind.is_boolean():
-                raise ValueError(f'column "{name}" holds {kind} values, expected numbers')
-        values = np.column_stack([column.cast(nw.Float64).to_numpy() for column in frame.iter_columns()])
+    if not (pandas or (polars and all(kind.is_numeric() for kind in X.dtypes))):
+        return _by_columns(X)
+    # By columns, polars wakes its threads, which only a wide frame repays.
+    values = frame.to_numpy(order="c") if polars and len(names) < 32 else frame.to_numpy()
+    if values.dtype.kind not in "fiub":
+        return _by_columns(X)
     return Table(_floats(values, "X"), names, X)
+
+
+def _by_columns(X: Any) -> Table:
+    """A frame whose columns are not all plain numbers. The elements of a vector are features."""
+    names: list[Any] = []
+    parts = []
+    for column in nw.from_native(X, eager_only=True).iter_columns():
+        if column.dtype.is_numeric() or column.dtype.is_boolean():
+            names.append(column.name)
+            parts.append((column if column.dtype == nw.Float32 else column.cast(nw.Float64)).to_numpy())
+        elif column.dtype in (nw.List, nw.Array, nw.Object):
+            parts.append(_vectors(column.to_numpy(), f'column "{column.name}"'))
+            names += _elements(column.name, parts[-1].shape[1])
+        else:
+            raise ValueError(f'column "{column.name}" holds {column.dtype} values, expected numbers')
+    if len(set(names)) < len(names):
+        raise ValueError("a column has the name of an element of a vector; rename it")
+    values = parts[0] if len(parts) == 1 else np.column_stack(parts) if parts else np.empty((0, 0))
+    return Table(_floats(values if values.ndim == 2 else values[:, None], "X"), names, X)
+
+
+def _vectors(cells: np.ndarray, what: str) -> np.ndarray:
+    """A row for each cell. A null one has NaN for every element."""
+    if cells.ndim == 2:
+        return _floats(cells, what)
+    first = next(filter(_is_vector, cells), None)
+    if first is None and len(cells):
+        raise ValueError(f"{what} holds Object values, expected numbers or vectors")
+    length, rows = 0 if first is None else len(first), list(cells)
+    for row, cell in enumerate(rows):
+        if (np.isscalar(cell) and cell == cell) or (_is_vector(cell) and len(cell) != length):
+            found = f"has length {len(cell)}" if _is_vector(cell) else f"is {cell!r}"
+            raise ValueError(f"row {row}: {what} {found}, expected a vector of length {length}")
+        if not _is_vector(cell):
+            rows[row] = np.full(length, np.nan, np.float32)
+    narrow = rows and all(getattr(cell, "dtype", None) == np.float32 for cell in rows)
+    values = _floats(np.array(rows) if narrow else rows, what)
+    if values.ndim > 2:
+        raise ValueError(f"{what} holds nested lists, expected numbers or vectors")
+    return values.reshape(len(rows), length)
 
 
 def weights(w: Any, rows: int) -> np.ndarray | None:

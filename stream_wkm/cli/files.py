@@ -6,28 +6,41 @@ import stat
 import threading
 from collections import Counter
 from contextlib import ExitStack, closing
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from stream_wkm.cli.logs import counted
 from stream_wkm.formats.base import InputError
 from stream_wkm.service.config import Config, ConfigError
+from stream_wkm.transports.inputs import Input, TextInput
 from stream_wkm.transports.sink import STDERR, STDOUT, Sink
 from stream_wkm.transports.source import Source
+from stream_wkm.transports.table_input import TableInput, require_pyarrow, table_kind
+
+if TYPE_CHECKING:
+    from stream_wkm.transports.table_sink import TableSink
 
 log = logging.getLogger(__name__)
 
+_TABLES = {".parquet": "Parquet", ".pq": "Parquet", ".arrow": "Arrow", ".feather": "Arrow", ".ipc": "Arrow"}
+_NOT_WRITTEN = {".gz": "gzip", ".zst": "zstd", ".npy": None, ".xlsx": None}  # and what compresses them
+
 
 class Files(NamedTuple):
-    source: Source
-    output: Sink
+    input: Input
+    output: Sink | TableSink
     rejects: Sink
 
 
 def open_sink(stack: ExitStack, config: Config, name: str, stop: threading.Event) -> Sink:
-    path = config[name]
-    if path and path.endswith(".gz"):
+    path, suffix = config[name], _suffix(config[name])
+    if packer := _NOT_WRITTEN.get(suffix):
         raise ConfigError(
-            f"{config.origin(name)} {path} would not be compressed; drop the .gz, or pipe through gzip"
+            f"{config.origin(name)} {path} would not be compressed; drop the {suffix}, or use {packer}"
+        )
+    if suffix in _NOT_WRITTEN or suffix in _TABLES:
+        raise ConfigError(
+            f"{config.origin(name)} {path} would hold text, since this is no converter; drop the {suffix}"
         )
     try:
         return stack.enter_context(closing(Sink(path, STDOUT if name == "output" else STDERR, stop)))
@@ -36,16 +49,42 @@ def open_sink(stack: ExitStack, config: Config, name: str, stop: threading.Event
 
 
 def open_files(stack: ExitStack, config: Config, stop: threading.Event) -> Files:
-    source = stack.enter_context(closing(Source(config["input"])))
-    output, rejects = (open_sink(stack, config, name, stop) for name in ("output", "rejects"))
-    for sink in (output, rejects):
-        if stat.S_ISREG(sink.stat.st_mode) and os.path.samestat(sink.stat, source.stat):
-            raise ConfigError(f"{sink.name} is also the input; write to another file")
-    if (output.is_file or rejects.is_file) and os.path.samestat(output.stat, rejects.stat):
+    source = stack.enter_context(closing(Source(config["input"], config["encoding"])))
+    kind = table_kind(source)
+    events = TableInput(source, kind) if kind else TextInput(source)
+    output: Sink | TableSink
+    if kind and _suffix(config["output"]) in _TABLES:
+        output = _open_table(stack, config)
+    elif kind and not config["labels_only"]:
+        raise ConfigError(
+            f"{source.name} is {kind}; pass --output FILE.parquet or FILE.arrow, or --labels-only for text"
+        )
+    else:
+        output = open_sink(stack, config, "output", stop)
+    rejects = open_sink(stack, config, "rejects", stop)
+    shared = isinstance(output, Sink) and os.path.samestat(output.stat, rejects.stat)
+    if shared and (output.is_file or rejects.is_file):
         raise ConfigError(f"{output.name} cannot take both labelled and rejected events; name two files")
+    if stat.S_ISREG(rejects.stat.st_mode) and os.path.samestat(rejects.stat, source.stat):
+        raise ConfigError(f"{rejects.name} is also the input; write to another file")
     if source.is_terminal():
         log.info("reading events from the terminal; end with Ctrl-D")
-    return Files(source, output, rejects)
+    return Files(events, output, rejects)
+
+
+def _open_table(stack: ExitStack, config: Config) -> TableSink:
+    path = config["output"]
+    require_pyarrow(f"writing {path}")
+    from stream_wkm.transports.table_sink import TableSink
+
+    try:
+        return stack.enter_context(closing(TableSink(path, _TABLES[_suffix(path)])))
+    except OSError as error:
+        raise ConfigError(f"cannot write {config.origin('output')} {path}: {error.strerror}") from None
+
+
+def _suffix(path: str | None) -> str:
+    return Path(path or "").suffix.lower()
 
 
 def report_rejects(rejects: Counter[str], place: str) -> None:

@@ -12,7 +12,7 @@ from stream_wkm.cli.files import Files, no_usable_event, open_files, report_reje
 from stream_wkm.cli.logs import counted, progress_bar
 from stream_wkm.core.labels import Labels
 from stream_wkm.core.params import MIN_WEIGHT
-from stream_wkm.formats.base import Batch, Chunk, InputError
+from stream_wkm.formats.base import Batch, InputError
 from stream_wkm.service.config import Config
 from stream_wkm.service.job import Job, Plan
 from stream_wkm.service.settings import FIELDS, MODEL
@@ -35,20 +35,23 @@ def fit(config: Config, arguments: Namespace) -> None:
                 log.warning(
                     "%s held a model already; that is now the previous checkpoint, %s", folder.path, older[-1]
                 )
-            folder.add(Snapshot(job.model, {"source": files.source.name}, job.fields))
+            folder.add(Snapshot(job.model, {"source": files.input.source.name}, job.fields))
         ends = np.cumsum([len(batch.points) for batch in batches])
         for batch, batch_ids in zip(batches, np.split(ids, ends[:-1]), strict=True):
             labels = job.predict(batch)._replace(ids=batch_ids) if job.details else Labels(batch_ids)
-            files.output.write(job.format.render(batch, labels).data)
+            files.output.send(job.format.render(batch, labels))
+        files.output.mark(closed=True)
+        files.output.sync()
+        files.output.publish()
 
 
 def _read_all(job: Job, files: Files) -> list[Batch]:
-    source = files.source
+    source = files.input.source
     batches: list[Batch] = []
     with progress_bar(source.name, total=source.size, unit="B", unit_scale=True) as show:
         while not (batches and batches[-1].chunk.last):
-            if (data := source.read()) is not None:
-                batches.append(job.format.parse(Chunk(data, last=not data)))
+            if (chunk := files.input.read()) is not None:
+                batches.append(job.format.parse(chunk))
                 job.vet(batches[-1])
                 files.rejects.write(reject_lines(batches[-1]))
                 show(source.consumed, source.size)
@@ -59,8 +62,18 @@ def _read_all(job: Job, files: Files) -> list[Batch]:
     return batches
 
 
+def _gather(batches: list[Batch]) -> np.ndarray:
+    """All the points. Each batch is left with a view of its own, so that they are not held twice."""
+    rows, first = sum(len(batch.points) for batch in batches), batches[0].points
+    points, start = np.empty((rows, first.shape[1]), first.dtype), 0
+    for batch in batches:
+        own = points[start : (start := start + len(batch.points))]
+        own[:], batch.points = batch.points, own
+    return points
+
+
 def _fit(job: Job, batches: list[Batch], config: Config) -> np.ndarray:
-    points = np.concatenate([batch.points for batch in batches if len(batch.points)])
+    points = _gather([batch for batch in batches if len(batch.points)])
     weights = [batch.weights for batch in batches if batch.weights is not None]
     if weights and not any((some >= MIN_WEIGHT).any() for some in weights):
         raise InputError(

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from stream_wkm.core.labels import Labels
 from stream_wkm.times import NO_TIME as NO_TIME
+
+if TYPE_CHECKING:
+    from stream_wkm.formats.time_field import TimeField
 
 MAX_EVENT_BYTES = 16 * 2**20
 MAX_DEPTH = 128  # of arrays and objects in a JSON event
@@ -27,6 +30,8 @@ EXTRA_FIELDS = ("distance", "margin", "outlier", "position")
 type Names = Sequence[str | int | None]
 #: Why an event is rejected: the reason and the detail.
 type Complaint = tuple[str, str]
+#: What is wrong with some rows.
+type Faults = dict[int, Complaint]
 
 
 class InputError(Exception):
@@ -74,9 +79,31 @@ class FormatOptions:
         return [] if self.labels_only else self.added_fields
 
 
+class Block(Protocol):
+    """Some rows of a typed table."""
+
+    named: bool  # its columns have names
+
+    def __len__(self) -> int: ...
+
+    def fields(self) -> dict[str, bool]:
+        """Each field, and whether it is numeric."""
+
+    def length(self, name: str) -> int | None:
+        """Of the first vector in a field: 0 if it holds single values, or None if it has no vector here."""
+
+    def numbers(self, name: str, length: int) -> tuple[np.ndarray, Faults]:
+        """A row for each event, with NaN for a missing value."""
+
+    def times(self, name: str, reader: TimeField) -> tuple[np.ndarray, Faults]: ...
+
+    def text(self, row: int) -> bytes:
+        """For the record of a reject."""
+
+
 @dataclass
 class Chunk:
-    """What a transport received: a piece of a byte stream, cut anywhere, or messages from `Chunk.of`."""
+    """What a transport received: a piece of a byte stream, messages from `Chunk.of`, or a block."""
 
     data: bytes
     ends: np.ndarray | None = None  # the offset past each message and the one byte that follows it
@@ -86,6 +113,7 @@ class Chunk:
     times: np.ndarray | None = None  # of each message: int64 microseconds since the Unix epoch, or NO_TIME
     answered: bool = False  # the sender hears of each reject, so no event here may stop the run
     refused: Sequence[Reject] = ()  # by the transport, which hands over each of these messages empty
+    block: Block | None = None
 
     @staticmethod
     def of(messages: Sequence[bytes], **rest: Any) -> Chunk:
@@ -112,7 +140,7 @@ class Batch:
     """The whole events of one chunk. Formats extend it with what they need to write them out again."""
 
     chunk: Chunk
-    points: np.ndarray  # (n, d) float64, C order
+    points: np.ndarray  # (n, d) floats, C order
     weights: np.ndarray | None  # (n,) float64; None means all 1
     lines: np.ndarray  # (n,) int64, as in `Reject.line`
     rejects: list[Reject] = field(default_factory=list)
@@ -130,6 +158,12 @@ class Batch:
         self.weights = None if self.weights is None else self.weights[rows]
         self.times = None if self.times is None else self.times[rows]
 
+    def drop(self, faults: Sequence[tuple[int, str, str]], text_of: Callable[[int], bytes]) -> None:
+        """Move the events given as (row, reason, detail) to the rejects."""
+        self.rejects += (Reject(int(self.lines[row]), why, how, text_of(row)) for row, why, how in faults)
+        self.rejects.sort(key=lambda reject: reject.line)
+        self.keep(np.delete(np.arange(len(self.lines)), [row for row, _, _ in faults]))
+
     def message(self, index: int, events: Sequence[bytes]) -> bytes:
         """Put labelled events from one message together, in the shape that they came in."""
         if index not in self.wrappers:
@@ -138,11 +172,23 @@ class Batch:
         return head + b",".join(events) + tail
 
 
+class Labelled(NamedTuple):
+    """All that it takes to write a block out again with its labels."""
+
+    block: Block
+    kept: np.ndarray  # the rows that have one
+    lines: np.ndarray
+    labels: Labels
+    names: Names
+    options: FormatOptions
+
+
 class Output(NamedTuple):
     """Labelled events, each ending in a newline. Event i ends at `ends[i]`, and a header may come first."""
 
     data: bytes | memoryview
     ends: np.ndarray
+    labelled: Labelled | None = None  # from a block, which has text only with `labels_only`
 
     def events(self) -> list[bytes]:
         """Each event from a chunk of messages, without its newline."""

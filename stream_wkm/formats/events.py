@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from stream_wkm.core.labels import Labels
-from stream_wkm.formats.base import NO_TIME, Batch, Chunk, FormatOptions, InputError, Names, Output, Reject
+from stream_wkm.formats.base import NO_TIME, Batch, Chunk, FormatOptions, InputError, Names, Output
 from stream_wkm.formats.csv_header import Columns
 from stream_wkm.formats.csv_table import CsvTable
 from stream_wkm.formats.detection import find_start
@@ -18,7 +18,7 @@ from stream_wkm.formats.json_nesting import Nesting
 from stream_wkm.formats.messages import message_indexes, message_lines, message_rejects
 from stream_wkm.formats.table import Rows
 from stream_wkm.formats.time_field import TimeField
-from stream_wkm.formats.writer import Writer
+from stream_wkm.formats.writer import JsonSpelling, Writer
 
 
 @dataclass(kw_only=True)
@@ -37,7 +37,7 @@ class TextBatch(Batch):
 
 
 class EventReader:
-    """See `open_format` for the arguments, and `Format` for the methods."""
+    """See `open_format` and `Format`. With `stamped` and no `time`, an event has its message's time."""
 
     def __init__(
         self,
@@ -45,12 +45,11 @@ class EventReader:
         names: Names,
         resume: dict[str, Any],
         known: Sequence[str | int],
-        zone: str | None,
+        time: TimeField | None,
+        stamped: bool,
     ) -> None:
-        self._options, self._names, self._known, self._zone = options, names, known, zone
-        self._time: TimeField | None = None
-        if options.time and zone:
-            self._time = TimeField(options.time, options.time_format, zone, resume.get("timed", False))
+        self._options, self._names, self._known = options, names, known
+        self._time, self._stamped = time, stamped
         self._framer = Framer(resume)
         self._document = Document(resume) if "opening" in resume else None
         # The first bytes of a stream, for as long as they may turn out to open a document.
@@ -74,19 +73,16 @@ class EventReader:
             batch.resume |= {"format": self._syntax.name, **self._syntax.state()}
         if self._time:
             batch.resume["timed"] = self._time.begun
-        elif self._zone and chunk.times is not None:
+        elif self._stamped and chunk.times is not None:
             batch.times = chunk.times[batch.lines]
             if untimed := np.flatnonzero(batch.times == NO_TIME).tolist():
                 self.reject(batch, [(row, "missing", "the message has no timestamp") for row in untimed])
         return batch
 
     def reject(self, batch: Batch, faults: Sequence[tuple[int, str, str]]) -> None:
-        batch = cast(TextBatch, batch)
-        for row, reason, detail in faults:
-            event = batch.text[batch.starts[row] : batch.stops[row]]
-            batch.rejects.append(Reject(int(batch.lines[row]), reason, detail, event))
-        batch.rejects.sort(key=lambda reject: reject.line)
-        batch.keep(np.delete(np.arange(len(batch.lines)), [row for row, _, _ in faults]))
+        own = cast(TextBatch, batch)
+        blanks = None if own.unit == "event" else b""  # an event in a document starts with its indent
+        own.drop(faults, lambda row: own.text[own.starts[row] : own.stops[row]].strip(blanks))
 
     def relabel(self, names: Names) -> None:
         self._names, self._writer, self._nesting = names, None, None
@@ -100,7 +96,7 @@ class EventReader:
         if self._options.labels_only:
             return self._write(batch, labels, b"")
         # In a document, the line end after each event becomes a comma before the next.
-        data, ends = self._write(batch, labels, b"")
+        data, ends, _ = self._write(batch, labels, b"")
         codes = np.frombuffer(data, np.uint8).copy()
         codes[ends - 1] = ord(",")
         header = batch.header + b"," * bool(self._listed and len(ends))
@@ -111,7 +107,8 @@ class EventReader:
         options, syntax = self._options, self._syntax
         if syntax is None or not len(batch.lines):
             return Output(header, np.empty(0, np.int64))
-        self._writer = self._writer or Writer(options, syntax, self._names)
+        spelling = syntax if isinstance(syntax, CsvTable) else JsonSpelling(options, syntax.bare)
+        self._writer = self._writer or Writer(options, spelling, self._names)
         if isinstance(syntax, JsonLines) and syntax.nested and not (options.labels_only or syntax.bare):
             self._nesting = self._nesting or Nesting(options, self._names, batch.chunk.locate is not None)
             spans = np.column_stack((batch.starts, batch.stops))

@@ -68,6 +68,10 @@ def features_needed(numeric: Sequence[str]) -> InputError:
     )
 
 
+def missing(name: str | int) -> Complaint:
+    return "missing", f"field {quote(name)} is missing or empty"
+
+
 def wrong_length(what: str, found: int, expected: int) -> Complaint:
     """`found` is negative for a value that is no vector."""
     fault = "is not an array" if found < 0 else f"has length {found}"

@@ -152,7 +152,7 @@ class Document:
         count = self._count + len(elements.bounds) - 1
         if not elements.closed:
             raise InputError(
-                f"the JSON document is cut short after {count:,} events, or the next has a bracket or quote"
+                f"the JSON document is cut short after event {count:,}, or the next has a bracket or quote"
                 " that never closes"
             )
         if not closes(self._opening.encode(), elements.tail):

@@ -12,14 +12,13 @@ from stream_wkm.formats.base import MAX_DEPTH, Complaint, FormatOptions, InputEr
 from stream_wkm.formats.fields import quote
 from stream_wkm.formats.framing import Lines
 from stream_wkm.formats.json_layout import Inspector, Layout, lay_out, layout_of_model
-from stream_wkm.formats.json_nesting import Outline, json_text
+from stream_wkm.formats.json_nesting import Outline
 from stream_wkm.formats.json_paths import PathTables, path_of
 from stream_wkm.formats.kernels import common, json_scan
 from stream_wkm.formats.kernels.common import END, NAN_BITS, START, STATUS, SUBJECT
-from stream_wkm.formats.number_text import is_ambiguous, read_number
+from stream_wkm.formats.number_text import read_unambiguous
 from stream_wkm.formats.table import Rows, Scanner, Table, join, unreadable
 from stream_wkm.formats.time_field import TimeField
-from stream_wkm.formats.writer import Style
 
 _SEVERAL_LINES = re.compile(rb"\s*[\[{]\s*")
 _JSON_AS_TEXT = re.compile(rb'"(\w{1,60})"\s*:\s*"\{\s*\\"')
@@ -87,24 +86,6 @@ class JsonLines:
                     return join([before, after]), rest
         return self._table.read(self._scanner, lines)
 
-    def style(self) -> Style:
-        keys = [self.cell(name) + b":" for name in self._options.added_fields]
-        joints = [b"," + key for key in keys]
-        if not self._options.labels_only:
-            return Style(b'{"point":' if self.bare else b"", not self.bare, joints, b"}\n")
-        if len(keys) == 1:
-            return Style(b"", False, [b""], b"\n")
-        return Style(b"{", False, [keys[0], *joints[1:]], b"}\n")
-
-    def cell(self, value: str | int) -> bytes:
-        return json_text(value)
-
-    def numbers(self, texts: list[bytes], lines: Sequence[int]) -> list[bytes]:
-        return texts
-
-    def ranking(self, labels: list[bytes]) -> bytes:
-        return b"[%b]" % b",".join(labels)
-
     def _use(self, layout: Layout) -> None:
         options = self._options
         self.bare = layout.bare
@@ -165,7 +146,7 @@ class JsonLines:
         if raw in (b"true", b"false"):
             return f"{raw.decode()}, expected a number"
         text = self.decode(raw)
-        value = None if "," in text and is_ambiguous(text) else read_number(text, ".")
+        value = read_unambiguous(text)
         return unreadable(text, self._options) if value is None else value
 
     def explain(self, status: int, subject: int, count: int, event: bytes) -> Complaint:

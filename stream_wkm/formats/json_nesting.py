@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_wkm.formats.base import FormatOptions, Names
 from stream_wkm.formats.kernels.json_outline import members
+from stream_wkm.formats.writer import json_text
 
 _BLANKS = b" \t\r\n"
 _ENVELOPE = len(b'{"schema":,"payload":}')
@@ -145,10 +146,6 @@ class Nesting:
             return json.dumps(schema, separators=(",", ":"), allow_nan=False).encode()
         except KeyError, TypeError, ValueError:
             return text
-
-
-def json_text(value: str | int) -> bytes:
-    return json.dumps(value, ensure_ascii=not str(value).isprintable()).encode()
 
 
 def _with_members(target: bytes, added: bytes) -> bytes:

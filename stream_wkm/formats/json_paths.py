@@ -14,7 +14,7 @@ from stream_wkm.formats.kernels import json_scan
 from stream_wkm.formats.kernels.json_scan import KEY, ROOT
 from stream_wkm.formats.kernels.machine import PADDING
 
-_ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,8})\]", re.DOTALL)
+ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,8})\]", re.DOTALL)
 _LONGEST_PATH = 1000  # characters
 
 
@@ -27,7 +27,7 @@ def vectors_in(features: Sequence[str | int]) -> dict[str, int]:
     """The path and length of each vector whose elements are all among the features, in order."""
     paths = list(map(path_of, features))
     places = {path: place for place, path in enumerate(paths)}
-    counts = Counter(match[1] for match in map(_ELEMENT.fullmatch, paths) if match)
+    counts = Counter(match[1] for match in map(ELEMENT.fullmatch, paths) if match)
     return {
         array: n
         for array, n in counts.items()
@@ -49,7 +49,7 @@ def fields_of(features: Sequence[str | int]) -> list[str]:
 
 def field_of(feature: str, vectors: Mapping[str, int]) -> str:
     """The vector that a feature belongs to, or else the feature itself."""
-    match = _ELEMENT.fullmatch(feature)
+    match = ELEMENT.fullmatch(feature)
     return match[1] if match and match[1] in vectors else feature
 
 
@@ -84,7 +84,7 @@ class PathTables:
             step for path in (*columns, *reserved, *watched) for step in [*_ancestors(path), path]
         )
         elements: dict[str, int] = {}
-        for match in filter(None, map(_ELEMENT.fullmatch, steps)):
+        for match in filter(None, map(ELEMENT.fullmatch, steps)):
             if int(match[2]) >= MAX_FEATURES:
                 raise InputError(f"{quote(match[0])} is past the limit of {MAX_FEATURES:,} elements")
             elements[match[1]] = max(elements.get(match[1], 0), int(match[2]) + 1)

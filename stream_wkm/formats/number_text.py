@@ -63,6 +63,11 @@ def is_ambiguous(text: str) -> bool:
     return len(set(readings(text).values())) == 2
 
 
+def read_unambiguous(text: str) -> float | None:
+    """The value of text in a typed format, where the decimal mark is a point."""
+    return None if "," in text and is_ambiguous(text) else read_number(text, ".")
+
+
 def is_blank(text: str) -> bool:
     """Whether it is one of the usual ways to write that there is no value."""
     return text.strip().lower() in _BLANKS

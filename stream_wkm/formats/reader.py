@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from stream_wkm.formats.base import EXTRA_FIELDS, Format, FormatOptions, InputError, Names
+from stream_wkm.core.labels import Labels
+from stream_wkm.formats.base import (
+    EXTRA_FIELDS,
+    Batch,
+    Chunk,
+    Format,
+    FormatOptions,
+    InputError,
+    Names,
+    Output,
+)
 from stream_wkm.formats.fields import check_feature_count, label_exists, quote
 
 
@@ -23,12 +33,51 @@ def open_format(
     needs each event's time; with None, no time is read.
     """
     _check(options)
-    from stream_wkm.formats.events import EventReader
-    from stream_wkm.formats.time_field import check_form
+    return _Reader(options if zone else replace(options, time=None), names, resume or {}, known, zone)
 
-    if options.time_format:
-        check_form(options.time_format)
-    return EventReader(options if zone else replace(options, time=None), names, resume or {}, known, zone)
+
+class _Reader:
+    """Reads text, unless the input turns out to come in blocks."""
+
+    def __init__(
+        self,
+        options: FormatOptions,
+        names: Names,
+        resume: dict[str, Any],
+        known: Sequence[str | int],
+        zone: str | None,
+    ) -> None:
+        from stream_wkm.formats.blocks import BlockReader
+        from stream_wkm.formats.events import EventReader
+        from stream_wkm.formats.time_field import TimeField, check_form
+
+        time = None
+        if options.time_format:
+            check_form(options.time_format)
+        if options.time and zone:
+            time = TimeField(options.time, options.time_format, zone, resume.get("timed", False))
+        self._text = EventReader(options, names, resume, known, time, stamped=bool(zone))
+        self._blocks = BlockReader(options, names, resume, known, time)
+        self._chosen: Format = self._blocks if resume.get("format") == "rows" else self._text
+
+    @property
+    def features(self) -> Sequence[str | int]:
+        return self._chosen.features
+
+    def parse(self, chunk: Chunk) -> Batch:
+        if chunk.block is not None:
+            self._chosen = self._blocks
+        return self._chosen.parse(chunk)
+
+    def reject(self, batch: Batch, faults: Sequence[tuple[int, str, str]]) -> None:
+        self._chosen.reject(batch, faults)
+
+    def render(self, batch: Batch, labels: Labels) -> Output:
+        return self._chosen.render(batch, labels)
+
+    def relabel(self, names: Names) -> None:
+        self._text.relabel(names)
+        self._blocks.relabel(names)
 
 
 def _check(options: FormatOptions) -> None:

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from stream_wkm.formats.base import MAX_EVENT_BYTES, Complaint, FormatOptions, Reject
-from stream_wkm.formats.fields import check_feature_count, quote
+from stream_wkm.formats.base import MAX_EVENT_BYTES, Complaint, Faults, FormatOptions, Reject
+from stream_wkm.formats.fields import check_feature_count, missing, quote
 from stream_wkm.formats.framing import Lines
 from stream_wkm.formats.kernels import common
 from stream_wkm.formats.kernels.common import END, LINE, NAN_BITS, SPAN_BITS, START, STATUS
@@ -139,7 +139,7 @@ class Table:
         events: np.ndarray,
         values: np.ndarray,
         broken: np.ndarray,
-        faults: dict[int, Complaint],
+        faults: Faults,
     ) -> np.ndarray | None:
         """The time of each event. What is wrong with one joins `faults`."""
         if self._time is None:
@@ -156,9 +156,9 @@ class Table:
                 faults.setdefault(row, complaint)
         return times
 
-    def _complete(self, text: bytes, events: np.ndarray, values: np.ndarray) -> dict[int, Complaint]:
+    def _complete(self, text: bytes, events: np.ndarray, values: np.ndarray) -> Faults:
         """Read the deferred values in place. Return what is wrong with each event that is still unusable."""
-        faults: dict[int, Complaint] = {}
+        faults: Faults = {}
         for row, column, raw in self.deferred(text, events, values):
             value = self._read_value(raw)
             if not isinstance(value, str):
@@ -174,7 +174,7 @@ class Table:
             gaps &= required | gaps[:, :d].all(axis=1, keepdims=True)
         lacking = gaps.any(axis=1)
         for row, column in zip(rows[lacking].tolist(), gaps[lacking].argmax(axis=1).tolist(), strict=True):
-            faults[row] = ("missing", f"{self._title(column)} is missing or empty")
+            faults[row] = missing(self.names[column])
         return faults
 
     def deferred(

@@ -9,8 +9,8 @@ from functools import lru_cache, partial
 import numpy as np
 
 from stream_wkm import times
-from stream_wkm.formats.base import Complaint, InputError
-from stream_wkm.formats.fields import quote
+from stream_wkm.formats.base import Complaint, Faults, InputError
+from stream_wkm.formats.fields import missing, quote
 from stream_wkm.formats.kernels import time_scan as steps
 from stream_wkm.times import NO_TIME, UNITS
 
@@ -67,7 +67,7 @@ class TimeField:
 
     def spans(
         self, text: bytes, starts: np.ndarray, stops: np.ndarray, decode: Callable[[bytes], str]
-    ) -> tuple[np.ndarray, dict[int, Complaint]]:
+    ) -> tuple[np.ndarray, Faults]:
         """The times in padded text, and what is wrong with each that is none."""
         n = len(starts)
         kinds, found, numbers = np.empty(n, np.uint8), np.empty(n, np.int64), np.empty(n)
@@ -80,7 +80,7 @@ class TimeField:
         found[kinds == steps.UNREAD] = NO_TIME
         return found, self._complete(found, lambda row: decode(text[starts[row] : stops[row]]))
 
-    def numbers(self, values: np.ndarray) -> tuple[np.ndarray, dict[int, Complaint]]:
+    def numbers(self, values: np.ndarray) -> tuple[np.ndarray, Faults]:
         """Like `spans`, of numbers, where NaN is a missing one."""
         found = times.from_numbers(values, self._zone, self._unit)
         if not self._any_number:
@@ -89,14 +89,14 @@ class TimeField:
             found, lambda row: "" if np.isnan(values[row]) else f"{values[row]:.17g}"
         )
 
-    def datetimes(self, values: np.ndarray, aware: bool) -> tuple[np.ndarray, dict[int, Complaint]]:
+    def datetimes(self, values: np.ndarray, aware: bool) -> tuple[np.ndarray, Faults]:
         """Like `spans`, of datetime64 values, which are in UTC if `aware`."""
         found = times.from_datetimes(values, "UTC" if aware else self._zone)
         rows = np.flatnonzero(found == NO_TIME).tolist()
         far = "not_a_time", f"field {quote(self.name)} is outside the years 2 to 9998"
-        return found, {row: self._missing() if np.isnat(values[row]) else far for row in rows}
+        return found, {row: missing(self.name) if np.isnat(values[row]) else far for row in rows}
 
-    def _complete(self, found: np.ndarray, text_of: Callable[[int], str]) -> dict[int, Complaint]:
+    def _complete(self, found: np.ndarray, text_of: Callable[[int], str]) -> Faults:
         """Read the times that are still NO_TIME, and look closely at the first."""
         faults, first = {}, 0
         while not self.begun and first < len(found):
@@ -111,7 +111,7 @@ class TimeField:
 
     def _read(self, found: np.ndarray, row: int, text: str) -> Complaint | None:
         if not text.strip():
-            return self._missing()
+            return missing(self.name)
         forms = [] if self.begun or self._form else times.doubts(text)
         cause = "which may be a date or a count since 1970"
         if not forms:
@@ -126,9 +126,6 @@ class TimeField:
             if self.strict and not self.begun:
                 raise InputError(detail)
         return "not_a_time", detail
-
-    def _missing(self) -> Complaint:
-        return "missing", f"field {quote(self.name)} is missing or empty"
 
 
 def check_form(form: str) -> None:

@@ -1,5 +1,6 @@
 """Labels and extra fields, spliced into the events' own bytes."""
 
+import json
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple, Protocol
@@ -32,6 +33,31 @@ class Spelling(Protocol):
         """Respell JSON numbers."""
 
     def ranking(self, labels: list[bytes]) -> bytes: ...
+
+
+class JsonSpelling:
+    """With `bare`, events are arrays, and the output wraps each in an object."""
+
+    def __init__(self, options: FormatOptions, bare: bool = False) -> None:
+        self._options, self._bare = options, bare
+
+    def style(self) -> Style:
+        keys = [json_text(name) + b":" for name in self._options.added_fields]
+        joints = [b"," + key for key in keys]
+        if not self._options.labels_only:
+            return Style(b'{"point":' if self._bare else b"", not self._bare, joints, b"}\n")
+        if len(keys) == 1:
+            return Style(b"", False, [b""], b"\n")
+        return Style(b"{", False, [keys[0], *joints[1:]], b"}\n")
+
+    def cell(self, value: str | int) -> bytes:
+        return json_text(value)
+
+    def numbers(self, texts: list[bytes], lines: Sequence[int]) -> list[bytes]:
+        return texts
+
+    def ranking(self, labels: list[bytes]) -> bytes:
+        return b"[%b]" % b",".join(labels)
 
 
 class Writer:
@@ -85,6 +111,10 @@ class Writer:
         pieces = [self._style.prefix, *suffixes]
         bounds = np.fromiter(accumulate(map(len, pieces)), np.int64, len(pieces))
         return np.frombuffer(b"".join(pieces), np.uint8), bounds
+
+
+def json_text(value: str | int) -> bytes:
+    return json.dumps(value, ensure_ascii=not str(value).isprintable()).encode()
 
 
 def _texts(values: np.ndarray) -> list[bytes]:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from crc32c import crc32c
 
 from stream_wkm.checkpoint import sync_folder
+from stream_wkm.formats.base import Output
 from stream_wkm.transports.base import OutputClosed, TransportError
 from stream_wkm.transports.source import CHUNK_SIZE, PATIENCE, widen_pipe
 
@@ -29,6 +30,7 @@ class Sink:
             os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666) if path else os.dup(standard)
         )
         self.stat = os.fstat(self._descriptor)
+        self.found = self.stat.st_size  # bytes that it held when it was opened
         # /dev/stdout and its kin may lead to a file, but that one is the shell's to empty.
         self.is_file = (
             bool(path)
@@ -41,7 +43,19 @@ class Sink:
         self._replace = self.is_file
         self._size = 0
         self._checksum: int | None = None  # of the whole file; kept up only after `track`
+        self._header = b""  # the first line of a file that is being added to
         widen_pipe(self._descriptor)
+
+    def send(self, output: Output) -> None:
+        """Write labelled events, without a header that the file has already."""
+        data = memoryview(output.data)
+        if data and self._header:
+            is_event = len(output.ends) and output.ends[0] == len(self._header)
+            if not is_event and data[: len(self._header)] == self._header:
+                data = data[len(self._header) :]
+            self._header = b""
+        if data:
+            self.write(data)
 
     def write(self, data: bytes | memoryview) -> None:
         if self._replace:
@@ -107,12 +121,15 @@ class Sink:
         self._size, self._checksum = 0, None
         return found == (mark["size"], mark["checksum"])
 
-    def cut_to_mark(self) -> None:
-        """Drop what followed the mark that `track` accepted, as it is about to be written again."""
+    def resume(self, replay: bool) -> None:
+        """Go on from the mark that `track` accepted. With `replay`, what followed it is written again."""
+        if not replay:
+            self._keep_whole_lines()
+            with open(self.name, "rb") as file:
+                self._header = file.readline(min(CHUNK_SIZE, self._size))
         os.ftruncate(self._descriptor, self._size)
 
-    def cut_torn_line(self) -> None:
-        """Keep every whole line that followed the mark that `track` accepted."""
+    def _keep_whole_lines(self) -> None:
         end = self.stat.st_size
         with open(self.name, "rb") as file:
             while end > self._size:
@@ -121,7 +138,6 @@ class Sink:
                 if end > start:
                     break
         self._read_to(end)
-        self.cut_to_mark()
 
     def keep_all(self) -> None:
         """Take everything in the file into the checksum, whoever wrote it."""
@@ -134,10 +150,6 @@ class Sink:
                 self._size += len(data)
                 self._checksum = crc32c(data, self._checksum or 0)
 
-    def first_line(self) -> bytes:
-        with open(self.name, "rb") as file:
-            return file.readline(CHUNK_SIZE)
-
     def mark(self, closed: bool) -> dict[str, Any] | None:
         """Describe what has been written so far."""
         if self._checksum is None:
@@ -147,6 +159,9 @@ class Sink:
     def sync(self) -> None:
         if self._checksum is not None:
             os.fsync(self._descriptor)
+
+    def publish(self) -> None:
+        """What was written is in place already."""
 
     def is_terminal(self) -> bool:
         return os.isatty(self._descriptor)

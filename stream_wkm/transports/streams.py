@@ -3,33 +3,26 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from crc32c import crc32c
 
 from stream_wkm.checkpoint import Checkpoint, CheckpointError, Folder
 from stream_wkm.core.model import Model
 from stream_wkm.formats.base import Batch, Chunk, Output
 from stream_wkm.transports.base import Labeller, Sample
+from stream_wkm.transports.inputs import Input, Prefix
 from stream_wkm.transports.rejects import reject_lines
 from stream_wkm.transports.sink import Sink
-from stream_wkm.transports.source import CHUNK_SIZE, Source
+
+if TYPE_CHECKING:
+    from stream_wkm.transports.table_sink import TableSink
 
 log = logging.getLogger(__name__)
 
-_LINE_ENDS = (b"\n", b"\r")
-
-
-class Prefix(NamedTuple):
-    """The input from its first byte to some point. The checksum is kept only if the run can resume."""
-
-    size: int = 0
-    checksum: int = 0
-
 
 class StreamTransport:
-    """From a `Source` to a `Sink`.
+    """From an `Input` to a `Sink` or `TableSink`.
 
     From a file to a file, a checkpoint records the size and checksum of all that was read and written. A
     restart that finds the same bytes in both cuts the output back and reads on from there. In any other
@@ -37,12 +30,11 @@ class StreamTransport:
     """
 
     reads_ahead = True
-    commits_behind = True
 
     def __init__(
         self,
-        source: Source,
-        output: Sink,
+        input: Input,
+        output: Sink | TableSink,
         rejects: Sink,
         added: str,
         interval: float,
@@ -50,18 +42,16 @@ class StreamTransport:
     ) -> None:
         """`added` spells out the flags that shape each line of output, which one file must keep."""
         self._added = added
-        self._source, self._output, self._rejects = source, output, rejects
+        self._input, self._source, self._output, self._rejects = input, input.source, output, rejects
+        self.commits_behind = isinstance(output, Sink)
         self._interval, self._progress = interval, progress
         self._resumable = False
         self._position: dict[str, Any] = {}  # as recovered
-        self._own: list[Sink] = []  # the files that it proves to be ours
-        self._read = self._written = Prefix()
+        self._own: list[Sink | TableSink] = []  # the files that it proves to be ours
+        self._written = Prefix()
         self._flushed: Prefix | None = None
         self._resume: dict[str, Any] | None = None
         self._due = float("inf")
-        self._header = b""  # the first line of an output that is being added to
-        self._mid_line = False  # the last byte read ends no line
-        self._unended = False  # and the input ended there, so that part of a line counted as an event
         #: Whether any event of this input has a label, from this run or the one that it resumes.
         self.labelled = False
         self.finished = False
@@ -71,17 +61,16 @@ class StreamTransport:
             return None
         saved = folder.newest()
         self._position = saved.position if saved else {}
-        self._resumable = self._source.replayable and self._output.is_file
-        files = {
-            key: sink for key, sink in (("output", self._output), ("rejects", self._rejects)) if sink.is_file
-        }
+        self._resumable = self._input.tracked = self._source.replayable and self._output.is_file
+        sinks: dict[str, Sink | TableSink] = {"output": self._output, "rejects": self._rejects}
+        files = {key: sink for key, sink in sinks.items() if sink.is_file}
         self._own = [sink for key, sink in files.items() if sink.track(self._position.get(key))]
-        if self._output.is_file and self._output not in self._own and self._output.stat.st_size:
+        if self._output.is_file and self._output not in self._own and self._output.found:
             raise CheckpointError(
                 f"{self._output.name} is not the output that checkpoint {folder.path} last wrote, so it was "
                 "left alone; move it away or choose another --output"
             )
-        if self._output in self._own and self._output.stat.st_size and self._position["added"] != self._added:
+        if self._output in self._own and self._output.found and self._position["added"] != self._added:
             raise CheckpointError(
                 f"{self._output.name} was written with {self._position['added']}, but this run has "
                 f"{self._added}; give the same flags, or choose another --output"
@@ -94,72 +83,35 @@ class StreamTransport:
 
     def start(self, model: Model) -> dict[str, Any] | None:
         self._model = model
-        replay = self._resumable and self._output in self._own and self._input_is_the_same()
+        read = self._position.get("input")
+        ours = self._resumable and self._output in self._own
+        replay = bool(ours and read and self._input.begins_with(Prefix(**read)))
         for sink in self._own:
-            if replay:
-                sink.cut_to_mark()
-            else:
-                sink.cut_torn_line()
+            sink.resume(replay)
         if replay and self._position["resume"]:
             self._resume, self.labelled = self._position["resume"], self._position["labelled"]
-            self._read = self._written = self._skip(self._position["resume"]["offset"])
-            self._unended = self._position["unended"]
-            log.info("resuming %s at byte %s", self._source.name, f"{self._read.size:,}")
+            self._written = self._input.skip(self._position["resume"]["offset"])
+            self._input.unended = self._position["unended"]
+            unit = "row" if self._position["resume"].get("format") == "rows" else "byte"
+            log.info("resuming %s at %s %s", self._source.name, unit, f"{self._written.size:,}")
             return self._resume
-        if self._output in self._own:
-            self._header = self._output.first_line()
         if self._position and model.events and self._source.replayable:
             log.info("reading %s from its start", self._source.name)
         return None
 
-    def _input_is_the_same(self) -> bool:
-        """Whether the input begins with all that had been read at the checkpoint."""
-        if not self._position.get("input"):
-            return False
-        expected = Prefix(**self._position["input"])
-        found = self._skip(expected.size)
-        self._source.rewind()
-        return found == expected
-
-    def _skip(self, size: int) -> Prefix:
-        prefix = Prefix()
-        while prefix.size < size and (data := self._source.read(min(CHUNK_SIZE, size - prefix.size))):
-            prefix = Prefix(prefix.size + len(data), crc32c(data, prefix.checksum))
-        return prefix
-
     def read(self) -> Chunk | None:
-        data = self._source.read()
-        if data is None:
-            return None
-        if data:
-            if self._unended and not data.startswith(_LINE_ENDS):
-                log.warning(
-                    "%s was still being written when the last run ended, so the line across byte %s "
-                    "is read as two events; check both",
-                    self._source.name,
-                    f"{self._read.size:,}",
-                )
-            self._unended, self._mid_line = False, not data.endswith(_LINE_ENDS)
-        elif self._mid_line:
-            self._unended = True
-        checksum = crc32c(data, self._read.checksum) if self._resumable else 0
-        self._read = Prefix(self._read.size + len(data), checksum)
-        return Chunk(data, last=not data, origin=self._read)
+        return self._input.read()
+
+    def retune(self, changes: Any) -> None:
+        self._model.retune(changes)
 
     def labeller(self, batch: Batch) -> Labeller:
         return self._model
 
     def write(self, batch: Batch, ids: np.ndarray, output: Output) -> None:
-        data = memoryview(output.data)
-        if data and self._header:
-            is_event = len(output.ends) and output.ends[0] == len(self._header)
-            if not is_event and data[: len(self._header)] == self._header:
-                data = data[len(self._header) :]
-            self._header = b""
         if batch.rejects or batch.chunk.last:
             self._rejects.write(reject_lines(batch))
-        if data:
-            self._output.write(data)
+        self._output.send(output)
         self._written, self._resume, self.finished = batch.chunk.origin, batch.resume, batch.chunk.last
         self.labelled |= len(ids) > 0
         self._progress(self._source.consumed)
@@ -177,7 +129,7 @@ class StreamTransport:
             "resume": self._resume if resumable else None,
             "labelled": self.labelled,
             "added": self._added,
-            "unended": self._unended and self.finished,
+            "unended": self._input.unended and self.finished,
             "output": self._output.mark(last),
             "rejects": self._rejects.mark(last),
         }
@@ -191,7 +143,7 @@ class StreamTransport:
         self._rejects.sync()
 
     def commit(self, name: str | None) -> None:
-        """The checkpoint itself is the commit."""
+        self._output.publish()
 
     def close(self) -> None:
         """The source and sinks belong to whoever opened them."""

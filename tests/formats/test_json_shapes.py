@@ -47,7 +47,7 @@ def test_an_array_of_bare_points_and_its_labels_alone():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ('[{"x":1},{"x":2}', "cut short after 1 events"),
+        ('[{"x":1},{"x":2}', "cut short after event 1"),
         ('[{"x":1,{"x":2}]', "never closes"),
         ('[{"x":1}}, {"x":2}]', "does not end as it should after event 1"),
         ('[{"x":1}]\n[{"x":2}]', "several arrays"),

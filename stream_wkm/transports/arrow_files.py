@@ -1,0 +1,112 @@
+"""Parquet and Arrow IPC files, through pyarrow."""
+
+import io
+from collections.abc import Callable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+_READ_BUFFER = 1 << 18  # for each Parquet column; without one, whole row groups are read into memory
+_MAPPED_FROM = 64 << 20  # bytes in an Arrow batch from which the file is mapped instead of read
+
+#: Each batch, and the part of the file that has been read with it.
+type Batches = Iterator[tuple[pa.RecordBatch, float]]
+
+
+def read_batches(path: str, kind: str, rows_for: Callable[[float], int], skip: int = 0) -> Batches:
+    """All but the first `skip` rows. `rows_for` gives the length of a batch from the size of a row."""
+    try:
+        for batch, done in _parquet(path, rows_for) if kind == "Parquet" else _arrow(path):
+            step = rows_for(batch.get_total_buffer_size() / max(len(batch), 1))
+            step = len(batch) if len(batch) < 2 * step else step
+            for start in range(skip, len(batch), step or 1):
+                yield batch.slice(start, step), done
+            skip = max(0, skip - len(batch))
+    except pa.ArrowException as error:
+        if isinstance(error, MemoryError):
+            raise
+        raise ValueError(str(error)) from None
+
+
+def _parquet(path: str, rows_for: Callable[[float], int]) -> Batches:
+    with pq.ParquetFile(
+        path, buffer_size=_READ_BUFFER, pre_buffer=False, page_checksum_verification=True
+    ) as file:
+        total, done = file.metadata.num_rows, 0
+        for index in range(file.num_row_groups):
+            group = file.metadata.row_group(index)
+            # Repeated values take next to no room in the file, so count them too.
+            values = sum(group.column(i).num_values for i in range(group.num_columns))
+            size = max(group.total_byte_size, 4 * values) / max(group.num_rows, 1)
+            for batch in file.iter_batches(rows_for(size), [index], use_threads=False):
+                done += len(batch)
+                yield batch, done / max(total, 1)
+        if done != total:
+            raise ValueError(f"{done:,} of its {total:,} rows could be read")
+
+
+def _arrow(path: str) -> Batches:
+    with pa.OSFile(path) as file:
+        is_stream = file.read(6) != b"ARROW1"
+        file.seek(0)
+        if not is_stream:
+            reader = pa.ipc.open_file(file)
+            count = reader.num_record_batches
+            if file.size() > count * _MAPPED_FROM:
+                reader = pa.ipc.open_file(pa.memory_map(path))
+            batches = ((reader.get_batch(i), i / count) for i in range(count))
+        else:
+            batches = ((batch, file.tell() / file.size()) for batch in pa.ipc.open_stream(file))
+        for batch, done in batches:
+            batch.validate(full=True)  # or damaged offsets would be followed out of bounds
+            yield batch, done
+
+
+class ParquetWriter:
+    def __init__(self, path: str, schema: pa.Schema) -> None:
+        # Dictionaries seldom pay for floats, and take most of the time. No query uses the range of a vector.
+        pq.ParquetWriter(empty := io.BytesIO(), schema).close()
+        leaves = list(pq.read_metadata(empty).schema)
+        self._writer = pq.ParquetWriter(
+            path,
+            schema,
+            use_dictionary=[leaf.path for leaf in leaves if leaf.physical_type not in ("FLOAT", "DOUBLE")],
+            write_statistics=[leaf.path for leaf in leaves if not leaf.max_repetition_level],
+        )
+
+    def write(self, table: pa.Table) -> None:
+        self._writer.write_table(table)
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class ArrowWriter:
+    """A column's dictionary can only grow in such a file, so each batch is recoded to the values so far."""
+
+    def __init__(self, path: str, schema: pa.Schema) -> None:
+        self._file = pa.OSFile(path, "w")
+        options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
+        self._writer = pa.ipc.new_file(self._file, schema, options=options)
+        self._values: dict[int, pa.Array] = {}
+
+    def write(self, table: pa.Table) -> None:
+        for batch in table.combine_chunks().to_batches():
+            columns = [self._recoded(*each) for each in enumerate(batch.columns)]
+            self._writer.write_batch(pa.record_batch(columns, table.schema))
+
+    def close(self) -> None:
+        with self._file:
+            self._writer.close()
+
+    def _recoded(self, place: int, column: pa.Array) -> pa.Array:
+        if not pa.types.is_dictionary(column.type):
+            return column
+        own, known = column.dictionary, self._values.get(place, column.dictionary)
+        self._values[place] = known = pa.concat_arrays([known, own.filter(pc.invert(pc.is_in(own, known)))])
+        indices = pc.index_in(own, known).take(column.indices).cast(column.type.index_type)
+        return pa.DictionaryArray.from_arrays(indices, known, ordered=column.type.ordered)
+
+
+WRITERS: dict[str, type[ParquetWriter | ArrowWriter]] = {"Parquet": ParquetWriter, "Arrow": ArrowWriter}
