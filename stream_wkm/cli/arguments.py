@@ -157,8 +157,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.exit()
     chosen = commands.choices.get(arguments.command, parser)
     if unknown:
-        near = difflib.get_close_matches(unknown[0].partition("=")[0], chosen.flags, 1, 0.7)
-        chosen.error(f"unknown argument {unknown[0]!r}" + (f" (did you mean {near[0]}?)" if near else ""))
+        flag = unknown[0].partition("=")[0]  # without its value, which may be a secret
+        near = difflib.get_close_matches(flag, chosen.flags, 1, 0.7)
+        chosen.error(f"unknown argument {flag!r}" + (f" (did you mean {near[0]}?)" if near else ""))
     if arguments.command is None:
         parser.print_help(sys.stderr)
         parser.exit(2)

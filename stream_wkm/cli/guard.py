@@ -47,6 +47,8 @@ def _inputs(config: Config) -> Iterator[Place]:
     for name, setting in ALL.items():
         if setting.metavar in ("FILE", "PATH", "DIR") and name not in ("input", *_OUTPUTS) and config[name]:
             yield f"read as {setting.flag}", config[name]
+        elif name.endswith("_properties"):  # such as ssl.ca.location=FILE
+            yield from ((f"read by {setting.flag}", pair.partition("=")[2]) for pair in config[name])
 
 
 def _spare_inputs(outputs: list[Place], inputs: list[Place]) -> None:

@@ -40,7 +40,8 @@ class Config:
             try:
                 self._values[name] = ALL[name].parse(typed)
             except ValueError as error:
-                raise ConfigError(f"{origin} is {typed!r:.200}, expected {error}") from None
+                shown = "faulty" if ALL[name].sensitive else f"{typed!r:.200}"
+                raise ConfigError(f"{origin} is {shown}, expected {error}") from None
             self._origins[name] = origin
 
     def __getitem__(self, name: str) -> Any:

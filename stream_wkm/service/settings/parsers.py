@@ -118,6 +118,7 @@ class Setting:
     default: Any = None
     short: str | None = None
     secret: bool = False  # read from the environment only
+    sensitive: bool = False  # may hold a secret, so no message shows it
 
     @property
     def flag(self) -> str:
@@ -155,6 +156,7 @@ def from_dataclass(options: type) -> tuple[Setting, ...]:
                 field.default,
                 None,
                 secret,
+                about.get("sensitive", False),
             )
         )
     return tuple(settings)
