@@ -26,7 +26,6 @@ _GROUP_VALUES = 2_000_000
 class Run(NamedTuple):
     seconds: float
     cpu_seconds: float
-    megabytes: float  # of memory at the peak
 
 
 def write_input(path: Path, d: int, k: int, rows: int) -> str:
@@ -56,16 +55,14 @@ def run(command: list[object], output: Path, rows: int, threads: int | None = No
     seconds = time.perf_counter() - start
     if status or pq.read_metadata(output).num_rows != rows:
         sys.exit(f"{command} did not label every row")
-    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Run(seconds, usage.ru_utime + usage.ru_stime)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="of the number of rows")
     scale = parser.parse_args().scale
-    table(
-        "Parquet to Parquet", "d", "k", "Rows", "Rows/s", "Peer", "Ratio", "CPU s", "Peer", "Peak MB", "Peer"
-    )
+    table("Parquet to Parquet", "d", "k", "Rows", "Rows/s", "Peer", "Ratio", "CPU s", "Peer")
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(folder, "in.parquet"), Path(folder, "out.parquet")
         for d, (k, rows) in SHAPES.items():
@@ -75,7 +72,7 @@ def main() -> None:
             script = [Path(__file__).with_name("parquet_peer.py"), source, output, k, features]
             peer = min(run(script, output, rows, threads) for threads in (1, os.cpu_count()))
             speeds = (f"{rows / each.seconds:,.0f}" for each in (ours, peer))
-            costs = (f"{cost:.1f}" for pair in list(zip(ours, peer, strict=True))[1:] for cost in pair)
+            costs = (f"{each.cpu_seconds:.1f}" for each in (ours, peer))
             row(d, k, f"{rows:,}", *speeds, f"{peer.seconds / ours.seconds:.1f}x", *costs)
 
 

@@ -10,15 +10,17 @@ import numpy as np
 import orjson
 
 from benchmarks.event_files import SHAPES, Shape, block
-from benchmarks.report import seconds
+from benchmarks.report import row, seconds, table
 from stream_wkm.core.labels import Labels
 from stream_wkm.formats.base import Chunk, FormatOptions
 from stream_wkm.formats.reader import open_format
 from stream_wkm.transports.source import CHUNK_SIZE
 
 
-def ours(shape: Shape, header: bytes, lines: bytes, render: bool) -> Callable[[], None]:
-    reader = open_format(FormatOptions(features=tuple(shape.features)), range(shape.k))
+def ours(
+    shape: Shape, header: bytes, lines: bytes, render: bool, zone: str | None = None
+) -> Callable[[], None]:
+    reader = open_format(FormatOptions(tuple(shape.features), time="time"), range(shape.k), zone=zone)
     reader.parse(Chunk(header))
     chunks = [Chunk(lines[i : i + CHUNK_SIZE]) for i in range(0, len(lines), CHUNK_SIZE)]
     ids = np.random.default_rng(0).integers(shape.k, size=CHUNK_SIZE, dtype=np.int32)
@@ -62,6 +64,19 @@ def measure(shape: Shape, repeats: int) -> str:
     )
 
 
+def measure_times(repeats: int) -> None:
+    shape = SHAPES["nested"]
+    lines = block(shape)[1]
+    table("Parsing nested JSON with its times", "Time", "Events/s")
+    for title, text, zone in [
+        ("Not read", lines, None),
+        ("ISO 8601 in UTC", lines, "UTC"),
+        ("ISO 8601 on a local clock", lines.replace(b'Z"', b'"'), "America/Chicago"),
+    ]:
+        taken = seconds(ours(shape, b"", text, False, zone), repeats, process_time)
+        row(title, f"{lines.count(b'\n') / taken:,.0f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=10, help="passes over 10 MB of each shape")
@@ -72,6 +87,7 @@ def main() -> None:
     )
     for shape in SHAPES.values():
         print(measure(shape, repeats), flush=True)
+    measure_times(repeats)
 
 
 if __name__ == "__main__":

@@ -163,6 +163,6 @@ class Document:
 
 def _overrun(count: int) -> InputError:
     return InputError(
-        f"the JSON document does not end as it should after event {count:,}; check its brackets, or convert"
-        " several arrays in a row with jq -c '.[]'"
+        f"the JSON document does not end as it should after event {count:,}; check its brackets and commas,"
+        " or convert several arrays in a row with jq -c '.[]'"
     )

@@ -11,6 +11,7 @@ from stream_wkm.formats import fields
 from stream_wkm.formats.base import MAX_DEPTH, Complaint, FormatOptions, InputError
 from stream_wkm.formats.fields import quote
 from stream_wkm.formats.framing import Lines
+from stream_wkm.formats.json_document import head_size
 from stream_wkm.formats.json_layout import Inspector, Layout, lay_out, layout_of_model
 from stream_wkm.formats.json_nesting import Outline
 from stream_wkm.formats.json_paths import PathTables, path_of
@@ -71,11 +72,8 @@ class JsonLines:
     def _read(self, lines: Lines) -> tuple[Rows, Lines]:
         if self._inspector is not None:
             for line, rest in lines.each():
-                if self._stream and not self._inspector.seen and _SEVERAL_LINES.fullmatch(line):
-                    raise InputError(
-                        f"line {rest.line} opens an event printed over several lines, expected one event per"
-                        " line; convert it with jq -c ."
-                    )
+                if self._stream and not self._inspector.seen:
+                    _refuse_several_lines(line, rest.line)
                 if layout := self._inspector.inspect(line, self.strict):
                     before, _ = self._table.read(self._scanner, lines._replace(end=rest.start))
                     self._inspector = None
@@ -167,3 +165,15 @@ class JsonLines:
         if not self.features:
             return "not_a_number", f"{what} is not an array of numbers"
         return fields.wrong_length(what, count, self._lengths[path])
+
+
+def _refuse_several_lines(line: bytes, number: int) -> None:
+    if head_size(line, True) or (number > 1 and line.strip() == b"["):
+        raise InputError(
+            f"line {number} opens a list of events, which must come first; remove the text above it"
+        )
+    if _SEVERAL_LINES.fullmatch(line):
+        raise InputError(
+            f"line {number} opens an event printed over several lines, expected one event per line;"
+            " convert it with jq -c ." + ", and remove any text above it" * (number > 1)
+        )

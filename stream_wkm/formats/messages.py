@@ -1,10 +1,10 @@
 """Messages, each of which is one event, JSON Lines, a JSON document, or bytes that are none of these."""
 
+import json
 import re
 from itertools import groupby
 
 import numpy as np
-import orjson
 
 from stream_wkm.formats.base import Chunk, Reject
 from stream_wkm.formats.framing import BOM, LINE_ENDS_TO_TABS, Lines
@@ -91,8 +91,8 @@ def _has_lines(message: bytes) -> bool:
     if not body.startswith((b"{", b"[")) and _CONTROL.search(body):
         return False
     try:
-        orjson.loads(body)
-    except orjson.JSONDecodeError:
+        json.loads(body)
+    except ValueError, RecursionError:
         return True
     return False
 

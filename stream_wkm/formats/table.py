@@ -17,6 +17,7 @@ from stream_wkm.formats.time_field import TimeField
 
 _SCRATCH_VALUES = 2**19
 _SCRATCH_ROWS = 2**16
+_FIRST_ROWS = 16  # which may be scanned again, once they have shown how to read the rest
 _KEPT_OF_LONG_EVENT = 1000  # bytes
 _TOO_LONG = ("too_long", f"longer than the limit of {MAX_EVENT_BYTES // 2**20} MiB; only its start is kept")
 
@@ -91,16 +92,21 @@ class Table:
         capacity = min(_SCRATCH_VALUES // len(self.names), _SCRATCH_ROWS)
         self._events = np.empty((capacity, common.COUNT + 1), np.int64)
         self._values = np.empty((capacity, len(self.names)))
+        self._room = min(_FIRST_ROWS, capacity)
 
     def scan(self, scanner: Scanner, lines: Lines) -> Iterator[tuple[np.ndarray, np.ndarray, Lines]]:
         """Events and values, valid until the next step, and the lines that are left after them."""
-        text, found = np.frombuffer(lines.text, np.uint8), len(self._events)
-        while found == len(self._events):
+        text = np.frombuffer(lines.text, np.uint8)
+        while True:
+            events, values = self._events[: self._room], self._values[: self._room]
             found, start, line = scanner.kernel(
-                text, lines.start, lines.end, lines.line, self._events, self._values, *scanner.settings
+                text, lines.start, lines.end, lines.line, events, values, *scanner.settings
             )
             lines = lines._replace(start=start, line=line)
-            yield self._events[:found], self._values[:found], lines
+            yield events[:found], values[:found], lines
+            if found < len(events):
+                return
+            self._room = min(8 * self._room, len(self._events))
 
     def read(self, scanner: Scanner, lines: Lines) -> tuple[Rows, Lines]:
         """The events of `lines`, and the lines that must wait for more input."""
@@ -185,8 +191,10 @@ class Table:
         bits = values[rows, : self._numbers].view(np.int64)
         which, columns = np.nonzero(bits > NAN_BITS)
         starts, stops = _spans(bits[which, columns], events[rows[which], START])
-        for row, column, start, end in np.column_stack((rows[which], columns, starts, stops)).tolist():
-            yield row, column, text[start:end]
+        cells = np.column_stack((rows[which], columns, starts, stops))
+        for first in range(0, len(cells), 1000):  # the caller may need only a few
+            for row, column, start, end in cells[first : first + 1000].tolist():
+                yield row, column, text[start:end]
 
 
 def _spans(bits: np.ndarray, event_starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

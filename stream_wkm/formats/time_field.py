@@ -14,20 +14,6 @@ from stream_wkm.formats.fields import missing, quote
 from stream_wkm.formats.kernels import time_scan as steps
 from stream_wkm.times import NO_TIME, UNITS
 
-_DASH, _COLON = b"-:"
-_ISO = (
-    *(steps.YEAR, _DASH, steps.MONTH, _DASH, steps.DAY, steps.MAY_END, steps.T_OR_SPACE),
-    *(
-        steps.HOUR,
-        _COLON,
-        steps.MINUTE,
-        steps.MAY_END,
-        _COLON,
-        steps.SECOND,
-        steps.ANY_FRACTION,
-        steps.ANY_OFFSET,
-    ),
-)
 _DIRECTIVES = dict(
     zip(("%Y", "%m", "%d", "%H", "%M", "%S", "%f", "%z"), range(steps.YEAR, steps.ANY_FRACTION), strict=True)
 )
@@ -62,7 +48,7 @@ class TimeField:
         self.strict = True
         self._unit = form if form in UNITS else None
         self._any_number = form is None or form in UNITS
-        self._pattern = np.array(_ISO if form is None else () if self._unit else _steps(form), np.int64)
+        self._pattern = np.array(steps.ISO if form is None else () if self._unit else _steps(form), np.int64)
         self._from_text = lru_cache(1024)(partial(times.from_text, zone=zone, form=form))
 
     def spans(
@@ -124,7 +110,7 @@ class TimeField:
         if forms:
             detail += "; pass " + " or ".join(f"--time-format {quote(form)}" for form in forms)
             if self.strict and not self.begun:
-                raise InputError(detail)
+                raise InputError(f"in the first event, {detail}")
         return "not_a_time", detail
 
 

@@ -50,6 +50,7 @@ def test_an_array_of_bare_points_and_its_labels_alone():
         ('[{"x":1},{"x":2}', "cut short after event 1"),
         ('[{"x":1,{"x":2}]', "never closes"),
         ('[{"x":1}}, {"x":2}]', "does not end as it should after event 1"),
+        ('// note\n[{"x":1}]', "line 2 .* remove the text above"),
         ('[{"x":1}]\n[{"x":2}]', "several arrays"),
         ('[{"x":1},{"x":"' + "a" * MAX_EVENT_BYTES, "event 2 .* 16 MiB"),
     ],

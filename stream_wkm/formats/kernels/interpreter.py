@@ -5,6 +5,7 @@ Here every read is checked against the array that its address came from, which t
 
 import struct
 import threading
+import time
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -16,9 +17,9 @@ import numpy as np
 from stream_wkm.formats.kernels.machine import BLOCK
 from stream_wkm.jit import is_cached
 
-#: The bytes of input that a kernel takes before it is compiled. They cost a fraction of the compiler's time.
-ALLOWANCE = 2**18
-_CALL_BYTES = 100  # what a call costs by itself
+#: The seconds for which a kernel may be interpreted. Compiling a scanner takes from two to five.
+ALLOWANCE = 1.0
+_SECONDS_PER_BYTE = 4e-6  # of input, roughly
 
 # An address is the number of an array in `_memory`, and then 32 bits of offset.
 _memory: list[memoryview] = []
@@ -33,11 +34,15 @@ class Unhurried:
         self._spent = 0.0
 
     def __call__(self, *arguments: Any) -> Any:
-        if not self._spent and is_cached(self._kernel, arguments):
+        expected = self._spent + _SECONDS_PER_BYTE * self._size(*arguments)
+        if expected >= ALLOWANCE or (not self._spent and is_cached(self._kernel, arguments)):
             self._spent = np.inf
-        elif self._spent <= ALLOWANCE:
-            self._spent += _CALL_BYTES + self._size(*arguments)
-        return self._kernel(*arguments) if self._spent > ALLOWANCE else self._interpret(*arguments)
+        if self._spent > ALLOWANCE:
+            return self._kernel(*arguments)
+        start = time.thread_time()
+        result = self._interpret(*arguments)
+        self._spent += time.thread_time() - start
+        return result
 
     def _interpret(self, *arguments: Any) -> Any:
         function = self._kernel.py_func

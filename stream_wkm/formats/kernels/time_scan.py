@@ -5,8 +5,8 @@ import numpy as np
 from stream_wkm.formats.kernels.common import QUOTE, SPACE
 from stream_wkm.formats.kernels.floats import MINUS, NINE, PLUS, ZERO, read_between
 from stream_wkm.formats.kernels.interpreter import unhurried
-from stream_wkm.formats.kernels.machine import address_of, byte
-from stream_wkm.jit import helper, inline, kernel
+from stream_wkm.formats.kernels.machine import address_of, byte, within
+from stream_wkm.jit import inline, kernel
 
 UNREAD, NUMBER, WALL, EXACT = range(4)  # WALL is on a clock whose zone is not named
 
@@ -27,6 +27,11 @@ UNREAD, NUMBER, WALL, EXACT = range(4)  # WALL is on a clock whose zone is not n
 ) = range(256, 268)
 
 _POINT, _COLON, _T, _Z = b".:TZ"
+ISO = (
+    *(YEAR, MINUS, MONTH, MINUS, DAY, MAY_END, T_OR_SPACE),
+    *(HOUR, _COLON, MINUTE, MAY_END, _COLON, SECOND, ANY_FRACTION, ANY_OFFSET),
+)
+_ISO_SIZE, _ISO_DIGITS = 19, 0b11_0_11_0_11_0_11_0_11_0_1111  # of 2025-03-01T14:30:00, its first byte lowest
 _DAYS_BEFORE = np.cumsum([0, 0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])  # each month, from 1
 
 
@@ -53,11 +58,28 @@ def _offset(p: int, end: int) -> tuple[bool, int]:
     return valid, (60 * hours + minutes) * (1 if sign == PLUS else -1)
 
 
-@helper
+@inline
+def _pair(p: int) -> int:
+    return 10 * (byte(p) - ZERO) + byte(p + 1) - ZERO
+
+
+@inline
+def _is_full_iso(p: int) -> bool:
+    dashes, colons = within(p, MINUS, MINUS), within(p, _COLON, _COLON)
+    marks = (dashes >> 4) & (dashes >> 7) & (colons >> 13) & (colons >> 16) & 1
+    digits = within(p, ZERO, NINE) & _ISO_DIGITS
+    return (marks == 1) & (digits == _ISO_DIGITS) & ((byte(p + 10) == _T) | (byte(p + 10) == SPACE))
+
+
+@inline
 def _time(p: int, end: int, pattern: np.ndarray) -> tuple[int, int]:
     year = month = day = hour = minute = second = micros = offset = 0
-    kind = WALL
-    for i in range(len(pattern)):
+    kind, done = WALL, 0
+    if len(pattern) and pattern[len(pattern) - 1] == ANY_OFFSET and end - p >= _ISO_SIZE and _is_full_iso(p):
+        year, month, day = 100 * _pair(p) + _pair(p + 2), _pair(p + 5), _pair(p + 8)
+        hour, minute, second = _pair(p + 11), _pair(p + 14), _pair(p + 17)
+        p, done = p + _ISO_SIZE, len(pattern) - 2  # the usual time needs only the last steps
+    for i in range(done, len(pattern)):
         step = pattern[i]
         if p == end:
             if ANY_FRACTION <= step <= MAY_END:
