@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- The jars of the broker that broker.py runs, and of Kafka's console clients. -->
+<!-- The jars of the broker that broker.py runs, of Kafka's console clients, and of Connect's JsonConverter. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>stream-wkm</groupId>
@@ -9,7 +9,7 @@
   <properties>
     <!-- 4.3.0 to 4.4.0 drop transaction markers while a partition has no leader (KAFKA-20734). -->
     <kafka.version>4.2.2</kafka.version>
-    <slf4j.version>2.0.17</slf4j.version>
+    <slf4j.version>2.0.20</slf4j.version>
   </properties>
   <dependencies>
     <dependency>
@@ -27,6 +27,11 @@
           <artifactId>*</artifactId>
         </exclusion>
       </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-json</artifactId>
+      <version>${kafka.version}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
