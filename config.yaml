@@ -64,6 +64,9 @@ n_clusters: 8
 # dead_letter_topic: rejects
 # guarantee: exactly-once     # or at-least-once
 # partition_by: input         # or cluster
+# label_in: value             # or header
+# timestamps: auto            # or input, now
+# schema_registry: http://localhost:8081
 # state_topic: router-state   # run as one of several replicas
 
 ## The fit command

@@ -62,7 +62,7 @@ def _model(stack: ExitStack, config: Config, arguments: Namespace) -> Callable[[
     prefers_topic = config.is_flag("brokers") and not config.is_flag("checkpoint")
     models: Models
     if config["state_topic"] and config["brokers"] and (prefers_topic or not path):
-        models = stack.enter_context(closing(topic.shared_models(config, arguments.stop)))  # type: ignore[attr-defined]
+        models = stack.enter_context(closing(topic.shared_models(config, arguments.stop)))
         place = f"state topic {config['state_topic']}"
     elif not path:
         raise ConfigError("predict needs a model; pass --checkpoint DIR, or --brokers and --state-topic")

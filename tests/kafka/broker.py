@@ -45,7 +45,7 @@ def missing_tools():
     """Say why no broker can run here, or return None."""
     needed = ["java"] if _jar_folder().is_dir() else ["java", "mvn"]
     missing = [tool for tool in needed if not shutil.which(tool)]
-    return f"a Kafka broker needs Java 17 and Maven; not found: {', '.join(missing)}" if missing else None
+    return f"a Kafka broker needs Java 25 and Maven; not found: {', '.join(missing)}" if missing else None
 
 
 def _jar_folder():

@@ -1,11 +1,11 @@
-"""The broker that all tests of a run share."""
-
-import os
+"""The broker and the schema registry that all tests of a run share."""
 
 import pytest
 
 from tests.kafka import security
 from tests.kafka.broker import Broker, missing_tools
+from tests.kafka.registry import schema_registry
+from tests.support import unavailable
 
 
 @pytest.fixture(scope="session")
@@ -16,8 +16,14 @@ def certificates(tmp_path_factory):
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory, certificates):
     if reason := missing_tools():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        unavailable(reason)
     settings = security.broker_settings(certificates)
     with Broker(tmp_path_factory.mktemp("broker"), listeners=security.LISTENERS, settings=settings) as broker:
         security.add_scram_user(broker)
         yield broker
+
+
+@pytest.fixture(scope="session")
+def registry(broker, tmp_path_factory):
+    with schema_registry(tmp_path_factory.mktemp("registry")) as url:
+        yield url

@@ -18,9 +18,9 @@ CLIENTS = ("kafka-python", "confluent-kafka")
 
 
 class Pipeline(contextlib.AbstractContextManager):
-    """Its files go in the current folder. Leaving it kills the daemons that it started."""
+    """Its files go in the current folder. Leaving it kills its daemons. `output` configures that topic."""
 
-    def __init__(self, broker, client="confluent-kafka", partitions=3, launch=Forked):
+    def __init__(self, broker, client="confluent-kafka", partitions=3, launch=Forked, output=None):
         self.broker, self.client, self.partitions = broker, client, partitions
         self._launch = launch
         self.group = f"g{secrets.token_hex(4)}"
@@ -29,7 +29,7 @@ class Pipeline(contextlib.AbstractContextManager):
         self.fed = 0
         self.daemons = []
         broker.create(self.input, partitions)
-        broker.create(self.output, partitions)
+        broker.create(self.output, partitions, output)
         self.producer = confluent_kafka.Producer(self.settings({"enable.idempotence": True}))
         self.producer.list_topics(self.input)
 
@@ -51,6 +51,9 @@ class Pipeline(contextlib.AbstractContextManager):
             f"{'-k 3 --checkpoint-interval 0.1' if command == 'run' else ''} "
             f"{'' if '--state-topic' in flags else f'--checkpoint {self.folder}'} {flags}"
         )
+        return self.launch(arguments, **options)
+
+    def launch(self, arguments, **options):
         self.daemons.append(self._launch(arguments.split(), **options))
         return self.daemons[-1]
 
@@ -68,6 +71,12 @@ class Pipeline(contextlib.AbstractContextManager):
     def fail(self, code, flags="", **options):
         """Return the error of a daemon that must end with this code."""
         return error_of(self.start(flags, **options), code)
+
+    def dead_letters(self, configs=None):
+        """Make a dead-letter topic, which is then `self.dead`, and give the flag that names it."""
+        self.dead = f"{self.group}-dead"
+        self.broker.create(self.dead, 1, configs)
+        return f"--dead-letter-topic {self.dead}"
 
     def feed(self, count):
         """Send numbered events, which go round the partitions."""

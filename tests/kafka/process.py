@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import tempfile
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -27,18 +28,23 @@ STEPS = {
 
 
 class Forked:
-    """Stands in for `Daemon`. With `crash`, it kills itself after that step of its first commit of events."""
+    """Stands in for `Daemon`. With `crash`, it kills itself after that step of its first commit of events.
+
+    `patch` replaces constants, named from the Kafka package down. With `slow`, learning takes that long.
+    """
 
     log, url, metrics = Daemon.log, Daemon.url, Daemon.metrics
 
-    def __init__(self, arguments, env=None, crash=None):
+    def __init__(self, arguments, env=None, crash=None, patch=None, slow=0):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["tests.kafka.preload"])
         with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):
             multiprocessing.forkserver.ensure_running()
         descriptor, self._log = tempfile.mkstemp(".log", dir=Path.cwd())
         os.close(descriptor)
-        self._process = context.Process(target=_run, args=(arguments, env or {}, crash, self._log))
+        self._process = context.Process(
+            target=_run, args=(arguments, env or {}, crash, patch or {}, slow, self._log)
+        )
         self._process.start()
         self.pid, self.kill, self.terminate = self._process.pid, self._process.kill, self._process.terminate
 
@@ -54,9 +60,14 @@ class Forked:
         os.kill(self.pid, number)
 
 
-def _run(arguments, env, crash, log):
+def _run(arguments, env, crash, patch, slow, log):
     os.dup2(os.open(log, os.O_WRONLY), 2)
     os.environ.update(env)
+    for name, value in patch.items():
+        mock.patch(f"stream_wkm.transports.kafka.{name}", value).start()
+    if slow:
+        _after(KafkaTransport, "labeller", lambda: time.sleep(slow))
+        _after(Folder, "write", lambda: time.sleep(slow))
     if crash:
         written = []
         _after(KafkaTransport, "write", lambda: written.append(True))

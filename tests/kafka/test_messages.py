@@ -1,10 +1,10 @@
 import json
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import confluent_kafka
 import numpy as np
-from kafka.admin import ConfigResource
 
 from tests.kafka.broker import java
 from tests.kafka.fleet import labels
@@ -14,23 +14,16 @@ from tests.support import eventually, jsonl
 CODECS = ("gzip", "snappy", "lz4", "zstd")
 
 
-def set_limit(pipeline, size):
-    resource = ConfigResource("TOPIC", pipeline.output, {"max.message.bytes": str(size)})
-    pipeline.broker.admin.alter_configs([resource])
-    current = lambda: pipeline.broker.admin.describe_configs([resource])["topic"][pipeline.output]  # noqa: E731
-    eventually(lambda: current().get("max.message.bytes", {}).get("value") == str(size))
-
-
 def test_messages_keep_their_shape_and_every_one_is_accounted_for(each):
     each.broker.create(dead := f"{each.group}-dead")
-    stamp, headers = 1_700_000_000_123, [("trace", b"\x00\xff"), ("trace", b"again")]
+    stamp, headers = round(1000 * time.time()) - 60_000, [("trace", b"\x00\xff"), ("trace", b"again")]
     each.send(b'{"x": 1, "y": 2, "note": "\xc3\xa9"}', 2, key=b"one", headers=headers, timestamp=stamp)
     each.send(None, 2, key=b"tombstone")
     each.send(
         b'{"x":3,"y":4}\n{"x":"n/a","y":0}\n{"x":5,"y":6}\n', 2, key=b"many", headers=headers, timestamp=stamp
     )
     each.send(b'{\n  "x": 7,\n  "y": 8\n}', 2, headers=[("null", None)])
-    each.send(b"\xff\xfe not JSON", 2)
+    each.send(b"\xff\xfe not\nJSON\r\n\x00", 2)
     each.flush()
     daemon = each.start(f"--dead-letter-topic {dead}")
     each.drain(daemon)
@@ -51,7 +44,7 @@ def test_messages_keep_their_shape_and_every_one_is_accounted_for(each):
     assert bad.headers()[:2] == headers
     assert dict(bad.headers())["stream-wkm.position"] == f"{each.input}[2]@2".encode()
     assert b'"x"' in dict(bad.headers())["stream-wkm.detail"]
-    assert binary.value() == b"\xff\xfe not JSON"
+    assert binary.value() == b"\xff\xfe not\nJSON\r\n\x00"
 
 
 def test_dead_letters_are_in_the_transaction(pipeline):
@@ -106,14 +99,16 @@ def test_partition_by_cluster_gives_each_worker_one_cluster_in_order(pipeline):
     assert sum(map(len, ids.values())) == 3000
 
 
-def test_a_backlog_whose_partitions_are_regions_is_learnt_as_their_mixture(each):
-    X = np.random.default_rng(0).normal(size=(18_000, 2))
-    X[:, 0] += 50 * (partitions := np.arange(len(X)) % 3)
-    each.feed_points(X, partitions)
-    each.run("--balance exact")
-    # Read one at a time, each region would be cut in three.
+def test_a_backlog_whose_partitions_are_unequal_regions_is_learnt_as_their_mixture(each):
+    rng = np.random.default_rng(0)
+    partitions = rng.choice(3, 36_000, p=[1 / 6, 2 / 6, 3 / 6])
+    each.feed_points(rng.normal(size=(len(partitions), 2)) + 50 * partitions[:, None], partitions)
+    each.run("-k 6 --balance exact", patch={"intake.AHEAD_BYTES": 8 << 20})
+    # Each region gets clusters of its own, as many as its size deserves, from first to last.
     ids = labels(each)
-    assert all(np.bincount(ids[partitions == p]).max() > 0.9 * 6000 for p in range(3))
+    for p in range(3):
+        counts = np.sort(np.bincount(ids[partitions == p], minlength=6))
+        assert counts[-(p + 1) :].sum() > 0.93 * counts.sum()
     each.assert_exactly_once()
 
 
@@ -128,23 +123,6 @@ def test_aborted_input_is_not_labelled_and_markers_are_no_lag(each):
     eventually(lambda: each.offsets(each.input)[0] == 4)
     each.run()
     assert [event["x"] for event in each.events()] == [1]
-
-
-def test_a_long_message_is_split_and_an_oversized_event_stops_the_run_until_there_is_room(each):
-    set_limit(each, 2000)
-    each.send(jsonl(300))
-    each.flush()
-    daemon = each.start()
-    each.drain(daemon)
-    each.send(json.dumps({"x": 1, "y": 2, "padding": "." * 3000}))
-    each.flush()
-    assert daemon.wait(60) == 1
-    assert f"too large for its topic: {each.input}[0]@1" in daemon.log
-    assert "raise max.message.bytes" in daemon.log
-    assert len(each.events()) == each.model().events == 300
-    set_limit(each, 4000)
-    each.run()
-    assert len(each.events()) == each.model().events == 301
 
 
 def test_new_partitions_are_picked_up(each):
@@ -164,11 +142,23 @@ def test_new_partitions_are_picked_up(each):
 def test_predict_labels_a_topic_with_a_frozen_model(pipeline):
     pipeline.feed(300)
     pipeline.run()
-    assert "pass its folder" in pipeline.fail(3, command="predict")  # it would spoil the daemon's offsets
+    assert "belongs to a run that learns" in pipeline.fail(3, "--accept-gap", command="predict")
     pipeline.group += "-predict"
     pipeline.run(command="predict")
     assert len(pipeline.events()) == 600
     assert pipeline.model().events == 300
+
+
+def test_the_label_can_go_in_a_header_and_leave_the_value_alone(each):
+    each.send(one := b'{"x": 1, "y": 2, "cluster": "mine"}', headers=[("trace", b"1")])
+    each.send(two := b'{"x":3,"y":4}\n{"x":9,"y":9}\n')
+    each.flush()
+    each.run("--label-in header --labels ada,bén,cy --extra-fields position")
+    first, second = each.read()
+    position = ("cluster_position", f"{each.input}[0]@0".encode())
+    assert (first.value(), first.headers()) == (one, [("trace", b"1"), ("cluster", b"ada"), position])
+    assert second.value() == two
+    assert [value.decode() for name, value in second.headers() if name == "cluster"] == ["bén", "cy"]
 
 
 def test_kafkas_console_clients_work_with_each_codec(broker, workdir):

@@ -3,9 +3,10 @@ import threading
 import pytest
 
 from stream_wkm.core.params import ParamError
+from stream_wkm.formats.base import FormatOptions
 from stream_wkm.transports.kafka.client import Login, choose_client
 from stream_wkm.transports.kafka.options import KafkaOptions
-from stream_wkm.transports.kafka.transport import open_transport
+from stream_wkm.transports.kafka.transport import KafkaTransport
 
 NEEDED = {"brokers": "127.0.0.1:9092, [::1]:9093", "input_topic": "in", "output_topic": "out", "group": "g"}
 SASL = {"sasl_mechanism": "PLAIN", "sasl_username": "me"}
@@ -14,7 +15,7 @@ SASL = {"sasl_mechanism": "PLAIN", "sasl_username": "me"}
 @pytest.mark.parametrize(
     ("given", "culprit"),
     [
-        ({"group": ""}, "group"),
+        ({"brokers": ""}, "brokers"),
         ({"brokers": "kafka://127.0.0.1:9092"}, "brokers"),
         ({"brokers": "127.0.0.1:99999"}, "brokers"),
         ({"input_topic": "a,b"}, "input_topic"),
@@ -37,7 +38,7 @@ def test_a_bad_setting_is_refused_by_name(given, culprit):
 
 def test_a_commit_interval_that_would_outlast_transactions_is_refused():
     with pytest.raises(ParamError, match="more than half of --transaction-timeout"):
-        open_transport(KafkaOptions(**NEEDED), print, threading.Event(), 15, {})
+        KafkaTransport(KafkaOptions(**NEEDED), FormatOptions(), print, threading.Event(), 15)
 
 
 def test_the_password_is_in_no_repr():

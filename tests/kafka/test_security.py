@@ -18,7 +18,7 @@ def login(broker, listener, mechanism):
 def test_sasl_works_and_the_password_goes_nowhere_else(each, certificates, workdir, listener, mechanism):
     flags = f"{login(each.broker, listener, mechanism)} --verbose"
     if listener == "SASL_SSL":
-        flags += f" --tls-ca-file {certificates}/broker.pem"
+        flags += f" --tls-ca-file {certificates}/authority.pem"
     each.feed(30)
     if mechanism == "PLAIN":
         daemon = each.start(flags, env={"STREAM_WKM_SASL_PASSWORD": PASSWORD})
@@ -35,7 +35,7 @@ def test_sasl_works_and_the_password_goes_nowhere_else(each, certificates, workd
 def test_tls_with_a_client_certificate_works(each, certificates):
     each.feed(30)
     each.run(
-        f"--brokers {each.broker.addresses['SSL']} --tls-ca-file {certificates}/broker.pem "
+        f"--brokers {each.broker.addresses['SSL']} --tls-ca-file {certificates}/authority.pem "
         f"--tls-cert-file {certificates}/client.pem --tls-key-file {certificates}/client.key"
     )
     each.assert_exactly_once()
@@ -47,7 +47,7 @@ def test_wrong_credentials_end_the_run_with_their_cause(pipeline, certificates):
     cases = [
         (login(broker, "SASL_PLAINTEXT", "SCRAM-SHA-256"), 1, f"refuses the credentials of user {USER}"),
         (f"{tls} --tls", 1, "is not trusted"),
-        (f"{tls} --tls-ca-file {certificates}/broker.pem", 1, "demands a client certificate"),
+        (f"{tls} --tls-ca-file {certificates}/authority.pem", 1, "demands a client certificate"),
         (f"{tls} --tls-ca-file {certificates}/broker.key", 2, "holds no PEM certificate"),
         (f"{tls} --tls-ca-file absent.pem", 2, "absent.pem cannot be read"),
     ]

@@ -2,20 +2,29 @@
 
 import importlib
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple, Protocol, cast
 
 from stream_wkm.core.params import ParamError
+from stream_wkm.transports.kafka.oauth import Tokens
 from stream_wkm.transports.kafka.options import KafkaOptions
 
 #: The most messages in one poll, and the most bytes that one fetch asks for, in all and per partition.
 POLL_MESSAGES, FETCH_BYTES, PARTITION_FETCH_BYTES = 4096, 8 << 20, 1 << 20
 #: Clients pass messages up to this size, which leaves the verdict to the broker.
 LARGEST_MESSAGE = 100_000_000
+#: A member stays in its group however slow the model is, up to this. A dead one is missed by its heartbeat.
+LONGEST_WORK_MS = 86_400_000
+#: Begins the name of a replica in its group.
+REPLICA = "stream-wkm-replica-"
 
-Headers = list[tuple[str, Any]] | None
+type Headers = list[tuple[str, Any]] | None
+
+#: Stands for headers of which some key is not UTF-8. No client can read or write them.
+UNREADABLE: list[tuple[str, Any]] = [("stream-wkm.headers", b"unreadable")]
 
 
 class Messages(NamedTuple):
@@ -37,6 +46,10 @@ class Messages(NamedTuple):
     def take(self, rows: Sequence[int]) -> Messages:
         return Messages._make([column[row] for row in rows] for column in self)
 
+    @staticmethod
+    def join(runs: Sequence[Messages]) -> Messages:
+        return Messages(*(reduce(iadd, column, []) for column in zip(*runs, strict=True)))
+
 
 @dataclass(frozen=True)
 class Login:
@@ -45,25 +58,21 @@ class Login:
     options: KafkaOptions
     member: str  # the same after a restart on the same checkpoint folder
     password: str | None = field(repr=False)
+    tokens: Tokens | None
 
     @classmethod
     def read(cls, options: KafkaOptions, member: str) -> Login:
-        texts = {}
-        for name in ("tls_ca_file", "tls_cert_file", "tls_key_file", "sasl_password_file"):
-            if path := getattr(options, name):
-                try:
-                    texts[name] = Path(path).read_text("utf-8-sig")
-                except (OSError, UnicodeError) as error:
-                    problem = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-                    raise ParamError(name, f"{path} cannot be read: {problem}") from None
-        password = texts.get("sasl_password_file", "").rstrip("\n") or options.sasl_password
-        if options.sasl_mechanism and not password:
-            raise ParamError("sasl_password_file", f"{options.sasl_password_file} is empty")
-        return cls(options, member, password)
+        password = options.password("sasl")
+        tokens = Tokens(options, password) if options.sasl_mechanism == "OAUTHBEARER" else None
+        return cls(options, member, None if tokens else password, tokens)
 
     @property
     def client_id(self) -> str:
-        return "stream-wkm-replica" if self.options.state_topic else "stream-wkm"
+        return self.options.properties.get("client.id", "stream-wkm")
+
+    @property
+    def instance_id(self) -> str:
+        return (REPLICA if self.options.state_topic else "") + self.member
 
     @property
     def transactional_id(self) -> str | None:
@@ -94,7 +103,10 @@ class Consumer(Protocol):
     def seek(self, offsets: Mapping[int, int]) -> None:
         """Read these partitions, from these offsets."""
 
-    def pause(self) -> None:
+    def pause(self, partitions: Collection[int]) -> None:
+        """Yield nothing of just these partitions, which have yielded something since `seek`."""
+
+    def halt(self) -> None:
         """Yield nothing until the next `seek`."""
 
     def poll(self, timeout: float) -> Messages:
@@ -116,6 +128,9 @@ class Producer(Protocol):
 
     def send(self, topic: str, messages: Messages, targets: Sequence[int]) -> None:
         """Queue messages for these partitions."""
+
+    def tend(self) -> None:
+        """Let an idle producer renew its login."""
 
     def flush(self) -> None:
         """Return only if the broker has every message sent."""

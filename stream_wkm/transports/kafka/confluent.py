@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import filterfalse, repeat
 from operator import itemgetter
 from typing import Any
@@ -10,8 +10,10 @@ from typing import Any
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
+from stream_wkm.core.params import ParamError
 from stream_wkm.transports.kafka import client
-from stream_wkm.transports.kafka.client import Login, Messages
+from stream_wkm.transports.kafka.client import UNREADABLE, Headers, Login, Messages
+from stream_wkm.transports.kafka.oauth import Tokens
 
 NAME = "confluent-kafka"
 
@@ -22,8 +24,9 @@ _PROTOCOL_CODES = {
 }
 
 
-def _settings(login: Login) -> dict[str, Any]:
-    options = login.options
+def _connect[T](kind: Callable[[dict[str, Any]], T], login: Login, own: Mapping[str, Any]) -> T:
+    """Make a consumer or producer."""
+    options, tokens = login.options, login.tokens
     settings = {
         "bootstrap.servers": ",".join(options.addresses),
         "client.id": login.client_id,
@@ -38,10 +41,22 @@ def _settings(login: Login) -> dict[str, Any]:
         "ssl.certificate.location": options.tls_cert_file,
         "ssl.key.location": options.tls_key_file or options.tls_cert_file,
         "sasl.mechanism": options.sasl_mechanism,
-        "sasl.username": options.sasl_username,
+        "sasl.username": None if tokens else options.sasl_username,
         "sasl.password": login.password if options.sasl_mechanism else None,
+        "oauth_cb": tokens and (lambda _: _token(tokens)),
+        **own,
+        **options.properties,
     }
-    return {name: value for name, value in settings.items() if value is not None}
+    try:
+        return kind({name: value for name, value in settings.items() if value is not None})
+    except KafkaException as error:
+        if error.args[0].code() != KafkaError._INVALID_ARG or not options.properties:
+            raise
+        raise ParamError("kafka_properties", f"are refused by {NAME}: {error.args[0].str()}") from None
+
+
+def _token(tokens: Tokens) -> tuple[str, float, str, dict[str, str]]:
+    return *tokens.current(), "stream-wkm", tokens.extensions
 
 
 def explain(error: BaseException) -> tuple[int | None, str] | None:
@@ -59,6 +74,18 @@ def _offsets(topic: str, offsets: Mapping[int, int], note: str) -> list[TopicPar
     return [TopicPartition(topic, partition, offset, note) for partition, offset in offsets.items()]
 
 
+def _headers(messages: Sequence[Message]) -> list[Headers]:
+    """Each is asked for once. After a key that is not UTF-8, a message would give a half-built list."""
+    found: list[Any] = []
+    asking = map(Message.headers, messages)
+    while len(found) < len(messages):
+        try:
+            found.extend(asking)
+        except SystemError, UnicodeDecodeError:
+            found.append(UNREADABLE)
+    return found
+
+
 class Consumer:
     def __init__(self, login: Login, topic: str, member: bool) -> None:
         self.assignment: list[int] | None = None
@@ -66,12 +93,13 @@ class Consumer:
         self.membership: Any = None
         self._topic = topic
         self._ends_reached: dict[int, int] = {}
+        self._paused: set[int] = set()
         settings = {
             "group.id": login.options.group,
             "group.protocol": "classic",
             "session.timeout.ms": login.session_ms,
             "heartbeat.interval.ms": login.session_ms // 10,
-            "max.poll.interval.ms": max(300_000, login.session_ms),
+            "max.poll.interval.ms": client.LONGEST_WORK_MS,
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
             "auto.offset.reset": "error",
@@ -86,8 +114,8 @@ class Consumer:
             "fetch.queue.backoff.ms": 5,  # the default second would starve a fast reader
         }
         if member:
-            settings["group.instance.id"] = login.member
-        self._consumer = confluent_kafka.Consumer(_settings(login) | settings)
+            settings["group.instance.id"] = login.instance_id
+        self._consumer = _connect(confluent_kafka.Consumer, login, settings)
         # Or the first fetch waits half a second for this.
         self._consumer.list_topics(topic, login.options.transaction_timeout)
 
@@ -95,6 +123,7 @@ class Consumer:
         self._consumer.subscribe([self._topic], on_assign=self._assigned, on_revoke=self._revoked)
 
     def _revoked(self, consumer: Any, partitions: list[TopicPartition]) -> None:
+        self.pause(())
         self.assignment = None
         self.changes += 1
 
@@ -105,10 +134,18 @@ class Consumer:
         self.changes += 1
 
     def seek(self, offsets: Mapping[int, int]) -> None:
+        self.pause(())
         self._ends_reached = {}
         self._consumer.assign(_offsets(self._topic, offsets, ""))
 
-    def pause(self) -> None:
+    def pause(self, partitions: Collection[int]) -> None:
+        was, self._paused = self._paused, set(partitions)
+        if added := self._paused - was:
+            self._consumer.pause([TopicPartition(self._topic, partition) for partition in added])
+        if dropped := was - self._paused:
+            self._consumer.resume([TopicPartition(self._topic, partition) for partition in dropped])
+
+    def halt(self) -> None:
         self.seek({})
 
     def poll(self, timeout: float) -> Messages:
@@ -125,7 +162,7 @@ class Consumer:
         return Messages(
             list(map(Message.value, messages)),
             list(map(Message.key, messages)),
-            list(map(Message.headers, messages)),  # type: ignore[arg-type]
+            _headers(messages),
             list(map(itemgetter(1), map(Message.timestamp, messages))),
             list(map(Message.partition, messages)),  # type: ignore[arg-type]
             list(map(Message.offset, messages)),  # type: ignore[arg-type]
@@ -165,7 +202,7 @@ class Producer:
                 "transactional.id": login.transactional_id,
                 "transaction.timeout.ms": login.timeout_ms,
             }
-        self._producer = confluent_kafka.Producer(_settings(login) | settings)
+        self._producer = _connect(confluent_kafka.Producer, login, settings)
         for topic in topics:  # so that no send waits for metadata
             self._producer.list_topics(topic, self._timeout)
         if options.transactional:
@@ -181,8 +218,11 @@ class Producer:
             columns = (values, keys, targets, none, none, timestamps, headers)
             deque(map(self._producer.produce, repeat(topic), *columns), maxlen=0)
         finally:
-            self._producer.poll(0)
+            self.tend()
             self._confirm()
+
+    def tend(self) -> None:
+        self._producer.poll(0)
 
     def flush(self) -> None:
         left = self._producer.flush(self._timeout)

@@ -3,7 +3,7 @@
 from stream_wkm.transports.base import Interrupted, TransportError
 from stream_wkm.transports.kafka.options import KafkaOptions
 
-_OVERSIZED = (10, 18)  # MESSAGE_TOO_LARGE, RECORD_LIST_TOO_LARGE
+OVERSIZED = (10, 18)  # MESSAGE_TOO_LARGE, RECORD_LIST_TOO_LARGE
 _REMEDIES = {
     # INCONSISTENT_GROUP_PROTOCOL
     23: "group {o.group} is in use by another kind of consumer; give this run a --group of its own",
@@ -11,14 +11,14 @@ _REMEDIES = {
     26: "the broker does not allow a session of {o.session_timeout:g} s; set --session-timeout between its "
     "group.min.session.timeout.ms and group.max.session.timeout.ms",
     # TOPIC_, GROUP_, CLUSTER_ and TRANSACTIONAL_ID_AUTHORIZATION_FAILED
-    29: "access to a topic is denied; allow this user to read {o.input_topic} and to write {written}",
+    29: "access to a topic is denied; allow this user to read {read}{and_write}",
     30: "access to group {o.group} is denied; allow this user to read it",
     31: "access to the cluster is denied; allow this user idempotent writes",
     53: "transactions are denied; allow this user to write transactional ids that begin "
     "stream-wkm-{o.group}-, or pass --guarantee at-least-once",
     # INVALID_TIMESTAMP
-    32: "the broker refuses the timestamp that an event came with; widen message.timestamp.before.max.ms or "
-    "message.timestamp.after.max.ms on {written}",
+    32: "the broker refuses the timestamp that an event came with; pass --timestamps now, or widen "
+    "message.timestamp.before.max.ms or message.timestamp.after.max.ms on {written}",
     # UNSUPPORTED_SASL_MECHANISM, ILLEGAL_SASL_STATE
     33: "the broker does not offer {o.sasl_mechanism}; pass a --sasl-mechanism that it does",
     34: "{o.brokers} does not use SASL; leave out --sasl-mechanism, or connect to the port that does",
@@ -28,8 +28,7 @@ _REMEDIES = {
     # INVALID_TRANSACTION_TIMEOUT
     50: "the broker does not allow transactions of {o.transaction_timeout:g} s; lower --transaction-timeout",
     # SASL_AUTHENTICATION_FAILED
-    58: "the broker refuses the credentials of user {o.sasl_username}; check --sasl-username, "
-    "--sasl-mechanism and the password",
+    58: "the broker refuses the {credentials}",
     # FENCED_INSTANCE_ID
     82: "a second process with the same host name and checkpoint folder has taken over group {o.group}; "
     "run only one, or give each replica a folder of its own and --state-topic",
@@ -39,15 +38,20 @@ _REMEDIES = {
 }
 
 
-def translate(code: int | None, text: str, options: KafkaOptions, doing: str, largest: str = "") -> Exception:
-    """Turn a client's error into one that the loop knows. `largest` describes the largest message sent."""
-    if code in _OVERSIZED:
-        return TransportError(
-            f"a message is too large for its topic: {largest or text}; raise max.message.bytes on that topic "
-            "and start again; nothing is lost"
-        )
+def translate(code: int | None, text: str, options: KafkaOptions, doing: str) -> Exception:
+    """Turn a client's error into one that the loop knows."""
     if code in _REMEDIES:
-        remedy = _REMEDIES[code].format(o=options, written=", ".join(options.written_topics))
+        written = ", ".join(options.written_topics)
+        remedy = _REMEDIES[code].format(
+            o=options,
+            written=written,
+            read=", ".join(filter(None, [options.input_topic, options.state_topic])),
+            and_write=f" and to write {written}" if options.output_topic else "",
+            credentials="token; check its scope, --oauth-extensions, and who issued it"
+            if options.sasl_mechanism == "OAUTHBEARER"
+            else f"credentials of user {options.sasl_username}; check --sasl-username, --sasl-mechanism and "
+            "the password",
+        )
         return TransportError(f"cannot {doing}: {remedy}")
     return Interrupted(f"cannot {doing}: {text}")
 

@@ -1,23 +1,38 @@
 """The adapter for kafka-python, the client of the base install."""
 
-import ssl
+import contextlib
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any
 
-from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaError
-from kafka.net.compat import KafkaNetClient
+from kafka import (
+    ConsumerRebalanceListener,
+    KafkaAdminClient,
+    KafkaConsumer,
+    KafkaProducer,
+    OffsetAndMetadata,
+    TopicPartition,
+)
+from kafka.errors import (
+    CorruptRecordError,
+    KafkaError,
+    LeaderNotAvailableError,
+    MessageSizeTooLargeError,
+    UnknownError,
+)
+from kafka.net import KafkaNetClient
 
 from stream_wkm.core.params import ParamError
-from stream_wkm.transports.kafka import client
+from stream_wkm.transports.kafka import client, tls, wire
 from stream_wkm.transports.kafka.client import Headers, Login, Messages
 
 NAME = "kafka-python"
+_KINDS = (KafkaConsumer, KafkaProducer, KafkaAdminClient)
+_TLS_PROPERTIES = ("ssl.key.password", "ssl.endpoint.identification.algorithm")
 
 
-def connect(kind: Callable[..., Any], login: Login, **settings: Any) -> Any:
+def connect(kind: Any, login: Login, **settings: Any) -> Any:
     """Make a consumer, producer or admin client."""
     options = login.options
     networks = []
@@ -35,34 +50,46 @@ def connect(kind: Callable[..., Any], login: Login, **settings: Any) -> Any:
         "retry_backoff_ms": 10,  # paid by each transaction that closely follows another
         "reconnect_backoff_max_ms": 1000,
         "security_protocol": options.security_protocol,
-        "ssl_context": tls_context(login),
-        "sasl_mechanism": options.sasl_mechanism,
-        "sasl_plain_username": options.sasl_username,
-        "sasl_plain_password": login.password,
+        "ssl_context": tls.for_brokers(options),
+        **wire.sasl_settings(login),
     }
     try:
-        return kind(kafka_client=network, **shared | settings)
+        return kind(kafka_client=network, **shared | settings | _properties(kind, options.properties))
     except KafkaError:
         for made in networks:  # a failed constructor would leave its thread and sockets behind
             made.close()
         raise
 
 
-def tls_context(login: Login) -> ssl.SSLContext | None:
-    options = login.options
-    if not options.encrypted:
-        return None
-    try:
-        context = ssl.create_default_context(cafile=options.tls_ca_file)
-    except ssl.SSLError:
-        raise ParamError("tls_ca_file", f"{options.tls_ca_file} holds no PEM certificate") from None
-    try:
-        if options.tls_cert_file:
-            context.load_cert_chain(options.tls_cert_file, options.tls_key_file, password="")
-    except ssl.SSLError:
-        problem = "and its key are not a PEM certificate with a matching, unencrypted private key"
-        raise ParamError("tls_cert_file", f"{options.tls_cert_file} {problem}") from None
-    return context
+def _properties(kind: Any, properties: Mapping[str, str]) -> dict[str, Any]:
+    """Those that this kind of client has, in its spelling and types."""
+    found: dict[str, Any] = {}
+    for name, text in properties.items():
+        if (key := name.replace(".", "_")) in kind.DEFAULT_CONFIG:
+            default = kind.DEFAULT_CONFIG[key]
+            try:
+                found[key] = _parser(default)(text)
+            except ValueError, KeyError:
+                raise ParamError("kafka_properties", f"give {name} a value unlike {default}") from None
+    return found
+
+
+def _parser(default: Any) -> Callable[[str], Any]:
+    if isinstance(default, bool):
+        return lambda text: {"true": True, "false": False}[text.lower()]
+    if isinstance(default, int | float):
+        return lambda text: float(text) if "." in text else int(text)
+    return lambda text: int(text) if default is None and text.isdecimal() else text
+
+
+def _refuse_unknown(properties: Collection[str]) -> None:
+    for name in properties:
+        known = any(name.replace(".", "_") in kind.DEFAULT_CONFIG for kind in _KINDS)
+        if not known and name not in _TLS_PROPERTIES:
+            raise ParamError(
+                "kafka_properties",
+                f"name {name}, which {NAME} lacks; check its spelling, or install the extra [fast]",
+            )
 
 
 def explain(error: BaseException) -> tuple[int | None, str] | None:
@@ -83,14 +110,16 @@ class Consumer(ConsumerRebalanceListener):
         self.assignment: list[int] | None = None
         self.changes = 0
         self.membership: Any = None
-        self._topic, self._timeout_ms = topic, login.timeout_ms
+        self._topic, self._login = topic, login
+        _refuse_unknown(login.options.properties)
         self._consumer = connect(
             KafkaConsumer,
             login,
             group_id=login.options.group if member else None,
-            group_instance_id=login.member if member else None,
+            group_instance_id=login.instance_id if member else None,
             session_timeout_ms=login.session_ms,
             heartbeat_interval_ms=login.session_ms // 10,
+            max_poll_interval_ms=client.LONGEST_WORK_MS,
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level="read_committed",
@@ -126,11 +155,22 @@ class Consumer(ConsumerRebalanceListener):
             self._consumer.seek(partition, offset)
             self._consumer.resume(partition)
 
-    def pause(self) -> None:
+    def pause(self, partitions: Collection[int]) -> None:
+        if self.assignment is not None:
+            wanted, paused = {TopicPartition(self._topic, p) for p in partitions}, self._consumer.paused()
+            self._consumer.pause(*wanted - paused)
+            self._consumer.resume(*paused - wanted)
+
+    def halt(self) -> None:
         self._consumer.pause(*self._consumer.assignment())
 
     def poll(self, timeout: float) -> Messages:
-        polled = self._consumer.poll(1000 * timeout, client.POLL_MESSAGES)
+        try:
+            polled = self._consumer.poll(1000 * timeout, client.POLL_MESSAGES)
+        except CorruptRecordError as error:
+            if isinstance(error.__context__, UnicodeDecodeError):
+                return self._past_unreadable_headers()
+            raise
         if not polled:
             return Messages()
         records = list(chain.from_iterable(polled.values()))
@@ -139,12 +179,27 @@ class Consumer(ConsumerRebalanceListener):
             *map(column.__getitem__, ("value", "key", "headers", "timestamp", "partition", "offset"))
         )
 
+    def _past_unreadable_headers(self) -> Messages:
+        """The client does not say in which partition it is stuck, so move each one on."""
+        with contextlib.closing(connect(KafkaAdminClient, self._login)) as admin:
+            brokers = {b["broker_id"]: (b["host"], b["port"]) for b in admin.describe_cluster()["brokers"]}
+            partitions = admin.describe_topics([self._topic])[0]["partitions"]
+        leaders, found = {p["partition_index"]: p["leader_id"] for p in partitions}, []
+        for place in self._consumer.assignment() - self._consumer.paused():
+            if not (leader := brokers.get(leaders[place.partition])):
+                raise LeaderNotAvailableError(place)
+            offset = self._consumer.position(place)
+            found.append(messages := wire.fetch(self._login, leader, self._topic, place.partition, offset))
+            if messages.offsets:
+                self._consumer.seek(place, messages.offsets[-1] + 1)
+        return Messages.join(found)
+
     def positions(self) -> dict[int, int]:
         found = {tp.partition: self._consumer.position(tp, 0) for tp in self._consumer.assignment()}
         return {partition: offset for partition, offset in found.items() if offset is not None}
 
     def commit(self, offsets: Mapping[int, int], note: str) -> None:
-        self._consumer.commit(_offsets(self._topic, offsets, note), self._timeout_ms)
+        self._consumer.commit(_offsets(self._topic, offsets, note), self._login.timeout_ms)
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=1000)
@@ -191,8 +246,16 @@ class Producer:
             map(self._producer.send, repeat(topic), values, keys, headers, targets, timestamps)
         )
 
+    def tend(self) -> None:
+        """Its own thread does that."""
+
     def flush(self) -> None:
-        self._producer.flush(self._timeout)
+        try:
+            self._producer.flush(self._timeout)
+        except UnknownError as error:
+            if "Future not done" in str(error):  # all that it says of a batch that it has had to split
+                raise MessageSizeTooLargeError from None
+            raise
         self._confirm(wait=True)
 
     def _confirm(self, wait: bool) -> None:

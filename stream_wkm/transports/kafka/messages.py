@@ -1,31 +1,18 @@
-"""From messages to a chunk for the format, and from its labelled events and rejects back to messages."""
+"""From a batch's labelled events and rejects back to messages."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
+import orjson
 
-from stream_wkm.formats.base import Batch, Chunk, Output
+from stream_wkm.formats.base import Batch, Reject
 from stream_wkm.transports.kafka.client import Messages
-from stream_wkm.transports.kafka.cluster import Topic
 
-#: Room for Kafka's framing of a message and its batch.
-FRAMING_BYTES = 128
-
-#: Messages, and the partition that each goes to.
-Outgoing = tuple[Messages, list[int]]
-
-
-def to_chunk(topic: str, messages: Messages) -> Chunk:
-    """Lay the values end to end. There may be no tombstones among them."""
-    sizes = np.fromiter(map(len, messages.values), np.int64, len(messages.values))
-    return Chunk(
-        b"\n".join([*messages.values, b""]),
-        np.cumsum(sizes + 1),
-        locate=partial(messages.name, topic),
-        origin=messages,
-    )
+#: Room for Kafka's framing of a message and its batch, and of each header.
+FRAMING_BYTES, HEADER_FRAMING_BYTES = 128, 10
+#: A reject's detail is cut to this many characters in its header.
+LONGEST_DETAIL = 500
 
 
 def input_partitions(batch: Batch) -> np.ndarray:
@@ -34,65 +21,98 @@ def input_partitions(batch: Batch) -> np.ndarray:
     return np.fromiter(partitions, np.int64, len(partitions))[batch.lines]
 
 
-def labelled(batch: Batch, output: Output, clusters: np.ndarray | None, topic: Topic) -> Outgoing:
-    """Route each event by its cluster, if `clusters` are given, or else by its input partition.
+def wire_sizes(messages: Messages) -> list[int]:
+    return [len(value) + _envelope(messages, row) for row, value in enumerate(messages.values)]
+
+
+def _envelope(messages: Messages, row: int) -> int:
+    headers = messages.headers[row] or ()
+    size = sum(len(name.encode()) + len(value or b"") + HEADER_FRAMING_BYTES for name, value in headers)
+    return FRAMING_BYTES + len(messages.keys[row] or b"") + size
+
+
+def gather(
+    batch: Batch, source: Messages, events: list[bytes], targets: np.ndarray, room: int
+) -> tuple[Messages, list[bytes], list[int]]:
+    """Give, for each message to send, the input that it comes from, its value and its partition.
 
     Events that came in one message and have the same target leave in one, in their order, unless their
     labels have made it too long for the topic.
     """
-    source: Messages = batch.chunk.origin
-    rows, events = batch.lines, _events(output)
-    targets = (input_partitions(batch) if clusters is None else clusters) % topic.partitions
-    if np.all(rows[1:] > rows[:-1]):
-        source = source.take(rows.tolist()) if len(rows) < len(source.values) else source
-        return source._replace(values=events), targets.tolist()
+    rows = batch.lines
+    if not batch.wrappers and np.all(rows[1:] > rows[:-1]):
+        return (
+            source.take(rows.tolist()) if len(rows) < len(source.values) else source,
+            events,
+            targets.tolist(),
+        )
 
     order = np.lexsort((targets, rows))
     events, rows, targets = [events[i] for i in order.tolist()], rows[order], targets[order]
     cuts = [0, *(np.flatnonzero(np.diff(rows) | np.diff(targets)) + 1).tolist(), len(rows)]
     values, firsts = [], []
     for start, end in pairwise(cuts):
-        for value in _joined(events[start:end], topic.limit - _envelope(source, rows[start])):
+        row = int(rows[start])
+        for value in _joined(batch, row, events[start:end], room - _envelope(source, row)):
             values.append(value)
             firsts.append(start)
-    return source.take(rows[firsts].tolist())._replace(values=values), targets[firsts].tolist()
+    return source.take(rows[firsts].tolist()), values, targets[firsts].tolist()
 
 
-def dead_letters(batch: Batch, topic: Topic) -> Outgoing:
-    """Each reject as it came, so that it can be mended and sent again, with the reason in its headers."""
-    assert batch.chunk.locate
-    source: Messages = batch.chunk.origin.take([reject.line for reject in batch.rejects])
-    headers = [
-        [
-            *(own or ()),
-            ("stream-wkm.position", batch.chunk.locate(reject.line).encode()),
-            ("stream-wkm.reason", reject.reason.encode()),
-            ("stream-wkm.detail", reject.detail.encode(errors="backslashreplace")),
-        ]
-        for own, reject in zip(source.headers, batch.rejects, strict=True)
-    ]
-    values = [bytes(reject.text) for reject in batch.rejects]
-    return source._replace(values=values, headers=headers), [p % topic.partitions for p in source.partitions]
-
-
-def _events(output: Output) -> list[bytes]:
-    data = bytes(output.data)
-    events = data.split(b"\n")[:-1]
-    if len(events) == len(output.ends):
-        return events
-    ends = output.ends.tolist()  # some event is spread over several lines
-    return [data[start : end - 1] for start, end in pairwise([0, *ends])]
-
-
-def _envelope(messages: Messages, row: int) -> int:
-    headers = sum(len(name.encode()) + len(value or b"") + 10 for name, value in messages.headers[row] or ())
-    return FRAMING_BYTES + len(messages.keys[row] or b"") + headers
-
-
-def _joined(events: Sequence[bytes], room: int) -> Iterator[bytes]:
-    value = b"\n".join(events)
+def _joined(batch: Batch, row: int, events: Sequence[bytes], room: int) -> Iterator[bytes]:
+    value = batch.message(row, events)
     if len(value) <= room or len(events) == 1:
         yield value
     else:
-        yield from _joined(events[: len(events) // 2], room)
-        yield from _joined(events[len(events) // 2 :], room)
+        yield from _joined(batch, row, events[: len(events) // 2], room)
+        yield from _joined(batch, row, events[len(events) // 2 :], room)
+
+
+def with_label_headers(
+    batch: Batch, source: Messages, labels: list[bytes], targets: np.ndarray, name: str
+) -> tuple[Messages, list[int]]:
+    """`labels` holds each event's label, or an object of its added fields, as JSON."""
+    added = {text: _label_headers(text, name) for text in set(labels)}
+    rows, firsts, inverse = np.unique(batch.lines, return_index=True, return_inverse=True)
+    source = source.take(rows.tolist()) if len(rows) < len(source.values) else source
+    headers = [[*(own or ())] for own in source.headers]
+    for row, text in zip(inverse.tolist(), labels, strict=True):
+        headers[row] += added[text]
+    return source._replace(headers=headers), targets[firsts].tolist()
+
+
+def _label_headers(text: bytes, name: str) -> list[tuple[str, bytes]]:
+    added = orjson.loads(text)
+    fields = added if isinstance(added, dict) else {name: added}
+    return [
+        (key, value.encode() if isinstance(value, str) else orjson.dumps(value))
+        for key, value in fields.items()
+    ]
+
+
+def dead_letters(
+    source: Messages, rejects: Sequence[Reject], topic: str, room: int, keyed: bool
+) -> tuple[Messages, list[Reject]]:
+    """Each reject from this topic as it came, so that it can be mended and sent again.
+
+    One that does not fit is sent without its content, and is also returned.
+    """
+    source = source.take([reject.line for reject in rejects])
+    names = [source.name(topic, row).encode() for row in range(len(rejects))]
+    reasons = [
+        [
+            ("stream-wkm.position", name),
+            ("stream-wkm.reason", reject.reason.encode()),
+            ("stream-wkm.detail", reject.detail[:LONGEST_DETAIL].encode(errors="backslashreplace")),
+        ]
+        for name, reject in zip(names, rejects, strict=True)
+    ]
+    values = [bytes(reject.text) for reject in rejects]
+    keys = [name if keyed and key is None else key for name, key in zip(names, source.keys, strict=True)]
+    headers = [[*(own or ()), *reason] for own, reason in zip(source.headers, reasons, strict=True)]
+    letters = source._replace(values=values, keys=keys, headers=headers)
+    oversized = [row for row, size in enumerate(wire_sizes(letters)) if size > room]
+    for row in oversized:
+        headers[row] = [*reasons[row], ("stream-wkm.omitted", b"%d" % len(values[row]))]
+        values[row], keys[row] = b"", names[row]
+    return letters, [rejects[row] for row in oversized]

@@ -1,23 +1,27 @@
 """The Kafka settings. Flags, environment variables and config keys are derived from these fields."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from stream_wkm.core.params import ParamError
+from stream_wkm.transports.kafka.properties import pairs, read_text, sort_out
 
 _TOPICS = ("input_topic", "output_topic", "dead_letter_topic", "state_topic")
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
+_URL = re.compile(r"https?://[^\s/@?#]+(/[!-~]*)?")
 
 
 def _option(default: Any, text: str, **metadata: Any) -> Any:
-    return field(default=default, repr=not metadata.get("secret"), metadata={"help": text, **metadata})
+    shown = not (metadata.get("secret") or metadata.get("sensitive"))
+    return field(default=default, repr=shown, metadata={"help": text, **metadata})
 
 
 @dataclass(frozen=True)
 class KafkaOptions:
-    """Checked settings. A field marked `secret` is read from the environment only."""
+    """Checked settings. A `secret` is read from the environment only. A `sensitive` one is never shown."""
 
     #: Seconds between commits unless the user says otherwise. Labels are seen once they are committed.
     COMMIT_INTERVAL: ClassVar[float] = 0.5
@@ -44,6 +48,14 @@ class KafkaOptions:
         "send each event to the output partition of its input partition, or of its cluster",
         choices=("input", "cluster"),
     )
+    label_in: str = _option(
+        "value", "add the label to the message's value, or put it in a header", choices=("value", "header")
+    )
+    timestamps: str = _option(
+        "auto",
+        "of the output; auto keeps the input's unless the topic would soon delete or refuse the message",
+        choices=("auto", "input", "now"),
+    )
     first_offset: str = _option("earliest", "where a new group starts", choices=("earliest", "latest"))
     accept_gap: bool = _option(
         False, "go on although input, offsets or a checkpoint are lost, and log what is skipped or repeated"
@@ -54,6 +66,10 @@ class KafkaOptions:
         "auto takes confluent-kafka if it is installed",
         choices=("auto", "kafka-python", "confluent-kafka"),
     )
+    kafka_properties: tuple[str, ...] = _option(
+        (), "further properties for the client", metavar="NAME=VALUE,...", sensitive=True
+    )
+    kafka_properties_file: str | None = _option(None, "the same, one on each line", metavar="FILE")
     compression: str = _option(
         "none", "codec of the output", choices=("none", "gzip", "snappy", "lz4", "zstd")
     )
@@ -68,24 +84,57 @@ class KafkaOptions:
         None, "PEM certificates to trust, in place of the system's", metavar="FILE"
     )
     tls_cert_file: str | None = _option(None, "PEM certificate of this client", metavar="FILE")
-    tls_key_file: str | None = _option(None, "PEM private key of this client, not encrypted", metavar="FILE")
+    tls_key_file: str | None = _option(None, "PEM private key of this client", metavar="FILE")
     sasl_mechanism: str | None = _option(
-        None, "log in with SASL", choices=("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+        None, "log in with SASL", choices=("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
     )
-    sasl_username: str | None = _option(None, "SASL user", metavar="NAME")
+    sasl_username: str | None = _option(None, "SASL user, or OAuth client id", metavar="NAME")
     sasl_password_file: str | None = _option(
         None, "file that holds the SASL password; or set STREAM_WKM_SASL_PASSWORD", metavar="FILE"
     )
     sasl_password: str | None = _option(None, "SASL password", secret=True)
+    oauth_token_url: str | None = _option(
+        None, "get tokens here, with the user and password as client credentials", metavar="URL"
+    )
+    oauth_scope: str | None = _option(None, "scope of those tokens", metavar="SCOPE")
+    oauth_provider: str | None = _option(
+        None, "get tokens from this Python function instead", metavar="MODULE:FUNCTION"
+    )
+    oauth_extensions: tuple[str, ...] = _option(
+        (), "SASL extensions to send with a token", metavar="NAME=VALUE,..."
+    )
+    schema_registry: str | None = _option(
+        None, "read Avro, Protobuf and JSON Schema messages with this registry", metavar="URL", sensitive=True
+    )
+    schema_subject: str = _option(
+        "topic",
+        "register the output's schemas as TOPIC-value, or by record type as TOPIC-NAME",
+        choices=("topic", "topic-record"),
+    )
+    schema_registry_username: str | None = _option(None, "user of the registry", metavar="NAME")
+    schema_registry_password_file: str | None = _option(
+        None, "file that holds its password; or set STREAM_WKM_SCHEMA_REGISTRY_PASSWORD", metavar="FILE"
+    )
+    schema_registry_password: str | None = _option(None, "password for the registry", secret=True)
+    schema_registry_ca_file: str | None = _option(
+        None, "PEM certificates to trust for the registry, in place of the system's", metavar="FILE"
+    )
+    schema_registry_cert_file: str | None = _option(
+        None, "PEM certificate to show the registry", metavar="FILE"
+    )
+    schema_registry_key_file: str | None = _option(None, "its PEM private key", metavar="FILE")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> KafkaOptions:
+        """Take the settings that the user gave. Client properties stand in for any that were left out."""
+        return cls(**sort_out(given))
 
     def __post_init__(self) -> None:
         for option in fields(self):
             value, choices = getattr(self, option.name), option.metadata.get("choices")
             if choices and value != option.default and value not in choices:
                 raise ParamError(option.name, f"is {value!r}, expected one of {', '.join(choices)}")
-        for name in ("brokers", "input_topic", "output_topic", "group"):
-            if not getattr(self, name):
-                raise ParamError(name, "is needed to read from Kafka")
+        self.require("brokers")
         for address in self.addresses:
             match = _ADDRESS.fullmatch(address)
             if not match or int(match["port"] or 0) > 65_535:
@@ -101,6 +150,16 @@ class KafkaOptions:
             )
         self._check_topics()
         self._check_credentials()
+        self._check_services()
+
+    def require(self, *names: str) -> None:
+        for name in names:
+            if not getattr(self, name):
+                raise ParamError(name, "is needed to read from Kafka")
+
+    @property
+    def properties(self) -> dict[str, str]:
+        return pairs("kafka_properties", self.kafka_properties)
 
     @property
     def addresses(self) -> list[str]:
@@ -126,7 +185,7 @@ class KafkaOptions:
         uses: dict[str, str] = {}
         for name in _TOPICS:
             topic = getattr(self, name)
-            if topic is None:
+            if not topic:
                 continue
             if not _TOPIC_NAME.fullmatch(topic):
                 raise ParamError(
@@ -138,14 +197,43 @@ class KafkaOptions:
                 )
 
     def _check_credentials(self) -> None:
-        if self.tls_key_file and not self.tls_cert_file:
-            raise ParamError("tls_cert_file", "is needed with a private key")
+        for prefix in ("tls", "schema_registry"):
+            if getattr(self, f"{prefix}_key_file") and not getattr(self, f"{prefix}_cert_file"):
+                raise ParamError(f"{prefix}_cert_file", "is needed with a private key")
+        sources = bool(self.oauth_token_url) + bool(self.oauth_provider)
+        if self.sasl_mechanism != "OAUTHBEARER" and sources:
+            raise ParamError("sasl_mechanism", "must be OAUTHBEARER to log in with a token")
+        if self.sasl_mechanism == "OAUTHBEARER" and sources != 1:
+            raise ParamError("oauth_token_url", "or --oauth-provider is needed for OAUTHBEARER, but not both")
         if not self.sasl_mechanism:
             if self.sasl_username or self.sasl_password_file:
                 raise ParamError("sasl_mechanism", "is needed to log in")
-        elif not self.sasl_username:
-            raise ParamError("sasl_username", "is needed to log in")
-        elif bool(self.sasl_password) == bool(self.sasl_password_file):
+        elif not self.oauth_provider:
+            self._check_user("sasl")
+        if self.schema_registry_username or self.schema_registry_password_file:
+            self._check_user("schema_registry")
+
+    def _check_user(self, prefix: str) -> None:
+        if not getattr(self, f"{prefix}_username"):
+            raise ParamError(f"{prefix}_username", "is needed to log in")
+        if bool(getattr(self, f"{prefix}_password")) == bool(getattr(self, f"{prefix}_password_file")):
             raise ParamError(
-                "sasl_password_file", "or STREAM_WKM_SASL_PASSWORD is needed to log in, but not both"
+                f"{prefix}_password_file",
+                f"or STREAM_WKM_{prefix.upper()}_PASSWORD is needed to log in, but not both",
             )
+
+    def _check_services(self) -> None:
+        for name in ("oauth_token_url", "schema_registry"):
+            if (url := getattr(self, name)) and not _URL.fullmatch(url):
+                raise ParamError(
+                    name, "must be one URL that begins http:// or https://, with no user or password in it"
+                )
+
+    def password(self, prefix: str) -> str | None:
+        """Read the password of the settings that begin with this prefix, which a file may have changed."""
+        setting = f"{prefix}_password_file"
+        if not (path := getattr(self, setting)):
+            return getattr(self, f"{prefix}_password")
+        if not (password := read_text(setting, path).rstrip("\n")):
+            raise ParamError(setting, f"{path} is empty")
+        return password

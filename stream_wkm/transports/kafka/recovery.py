@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 # The note stored with the offsets begins with one of these, and goes on to say where their model is.
 IN_CHECKPOINT, IN_STATE_TOPIC = "stream-wkm checkpoint ", "stream-wkm state topic "
+#: The note of offsets from which a new model starts. No checkpoint has been committed with them.
+NEW_MODEL = "stream-wkm new model"
 #: A file that names the last checkpoint known to be committed. It matters only once Kafka has forgotten.
 CONFIRMED = "committed"
 
@@ -60,6 +62,14 @@ def noted(committed: Mapping[int, Committed], prefix: str) -> str | None:
     )
 
 
+def refuse_learners_group(options: KafkaOptions, committed: Mapping[int, Committed]) -> None:
+    if any(c.note.startswith((IN_CHECKPOINT, IN_STATE_TOPIC, NEW_MODEL)) for c in committed.values()):
+        raise CheckpointError(
+            f"group {options.group} belongs to a run that learns, whose offsets predict would spoil; "
+            "pass another --group and --output-topic"
+        )
+
+
 def find_checkpoint(
     options: KafkaOptions, folder: Folder | None, committed: Mapping[int, Committed]
 ) -> Checkpoint | None:
@@ -69,6 +79,8 @@ def find_checkpoint(
     fallback = "go on from the group's offsets with " + (
         "the newest model here" if names else "the start model"
     )
+    if noted(committed, NEW_MODEL) is not None:
+        return None
     if topic := noted(committed, IN_STATE_TOPIC):
         if topic == options.state_topic:
             cause, remedy = f"state topic {topic} has lost the model of {group}", "restore the topic"
