@@ -59,6 +59,9 @@ class BlockReader:
             if not self.features:
                 self._lay_out(block)
             batch.points, faults = self._numbers(block, self._wanted, options.missing == "ignore")
+            if not self.features:  # no row so far has shown the length of some vector
+                name = next(name for name in self._wanted if block.length(self._spelling[name]) is None)
+                faults = dict.fromkeys(range(n), fields.missing(name))
             if options.weight:
                 weights, more = self._numbers(block, [options.weight], False)
                 batch.weights, faults = weights[:, 0].astype(float), more | faults

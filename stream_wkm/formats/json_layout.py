@@ -47,6 +47,8 @@ def lay_out(
 def layout_of_model(known: Sequence[str | int], options: FormatOptions) -> Layout:
     """The layout that gives a model's features, or else the one that the options ask for."""
     wanted, aside = options.features, options.side_fields
+    if tuple(known) == LATITUDE_AND_LONGITUDE and wanted == ("geometry.coordinates",):
+        wanted = None
     if all(isinstance(feature, str) for feature in known):
         vectors = vectors_in(known)
         wanted = wanted or tuple(fields_of(known))
@@ -85,8 +87,9 @@ class Inspector:
             inner = dict(walk(event["payload"]))
             values = inner | values if any(name in values for name in self._wanted or ()) else inner
         wanted = self._wanted
-        if wanted is None and values.get("type") == "Feature" and "geometry" in values:
-            wanted = LATITUDE_AND_LONGITUDE
+        if values.get("type") == "Feature" and "geometry" in values:
+            flat = wanted == ("geometry.coordinates",) and "geometry.coordinates[2]" not in values
+            wanted = LATITUDE_AND_LONGITUDE if wanted is None or flat else wanted
         absent = self._check_names(values, wanted, bare) if strict else []
 
         cells, lengths = [], {}

@@ -65,6 +65,7 @@ def _arrow(path: str) -> Batches:
 
 class ParquetWriter:
     def __init__(self, path: str, schema: pa.Schema) -> None:
+        self._schema = schema = pa.schema(map(_storable, schema), schema.metadata)
         # Dictionaries seldom pay for floats, and take most of the time. No query uses the range of a vector.
         pq.ParquetWriter(empty := io.BytesIO(), schema).close()
         leaves = list(pq.read_metadata(empty).schema)
@@ -76,7 +77,11 @@ class ParquetWriter:
         )
 
     def write(self, table: pa.Table) -> None:
-        self._writer.write_table(table)
+        columns = [
+            column if column.type == field.type else pa.chunked_array(map(_without_views, column.chunks))
+            for column, field in zip(table.columns, self._schema, strict=True)
+        ]
+        self._writer.write_table(pa.table(columns, schema=self._schema))
 
     def close(self) -> None:
         self._writer.close()
@@ -103,10 +108,26 @@ class ArrowWriter:
     def _recoded(self, place: int, column: pa.Array) -> pa.Array:
         if not pa.types.is_dictionary(column.type):
             return column
-        own, known = column.dictionary, self._values.get(place, column.dictionary)
+        own = _without_views(column).dictionary
+        known = self._values.get(place, own)
         self._values[place] = known = pa.concat_arrays([known, own.filter(pc.invert(pc.is_in(own, known)))])
         indices = pc.index_in(own, known).take(column.indices).cast(column.type.index_type)
-        return pa.DictionaryArray.from_arrays(indices, known, ordered=column.type.ordered)
+        return pa.DictionaryArray.from_arrays(
+            indices, known.cast(column.type.value_type), ordered=column.type.ordered
+        )
+
+
+def _storable(field: pa.Field) -> pa.Field:
+    """Polars keeps categories as string views, which pyarrow can neither search nor put into Parquet."""
+    kind = field.type
+    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
+        return field.with_type(pa.dictionary(kind.index_type, pa.large_string(), kind.ordered))
+    return field
+
+
+def _without_views(column: pa.Array) -> pa.Array:
+    values = column.dictionary.cast(_storable(pa.field("", column.type)).type.value_type)
+    return pa.DictionaryArray.from_arrays(column.indices, values, ordered=column.type.ordered)
 
 
 WRITERS: dict[str, type[ParquetWriter | ArrowWriter]] = {"Parquet": ParquetWriter, "Arrow": ArrowWriter}

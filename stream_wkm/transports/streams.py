@@ -10,7 +10,7 @@ import numpy as np
 from stream_wkm.checkpoint import Checkpoint, CheckpointError, Folder
 from stream_wkm.core.model import Model
 from stream_wkm.formats.base import Batch, Chunk, Output
-from stream_wkm.transports.base import Labeller, Sample
+from stream_wkm.transports.base import Labeller, Sample, TransportError
 from stream_wkm.transports.inputs import Input, Prefix
 from stream_wkm.transports.rejects import reject_lines
 from stream_wkm.transports.sink import Sink
@@ -52,6 +52,8 @@ class StreamTransport:
         self._flushed: Prefix | None = None
         self._resume: dict[str, Any] | None = None
         self._due = float("inf")
+        self._adding = False  # to the output of another input
+        self._earlier: dict[str, Any] = {}  # the resume state of that input
         #: Whether any event of this input has a label, from this run or the one that it resumes.
         self.labelled = False
         self.finished = False
@@ -95,6 +97,8 @@ class StreamTransport:
             unit = "row" if self._position["resume"].get("format") == "rows" else "byte"
             log.info("resuming %s at %s %s", self._source.name, unit, f"{self._written.size:,}")
             return self._resume
+        self._adding = self._output in self._own and self._output.found > 0 and not replay
+        self._earlier = self._position.get("resume") or {}
         if self._position and model.events and self._source.replayable:
             log.info("reading %s from its start", self._source.name)
         return None
@@ -109,6 +113,11 @@ class StreamTransport:
         return self._model
 
     def write(self, batch: Batch, ids: np.ndarray, output: Output) -> None:
+        if self._adding and output.data and any("listed" in each for each in (batch.resume, self._earlier)):
+            raise TransportError(
+                f"{self._output.name} holds the events of another input, and a JSON document can neither be"
+                " added to nor follow them; choose another --output"
+            )
         if batch.rejects or batch.chunk.last:
             self._rejects.write(reject_lines(batch))
         self._output.send(output)

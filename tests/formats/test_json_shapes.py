@@ -82,6 +82,11 @@ def test_a_feature_on_each_line_also_for_a_model_that_has_learnt_from_them():
     assert read_messages([line.encode()], None, result.features).points == [[52, 13]]
 
 
+def test_coordinates_that_are_named_are_read_longitude_first_too():
+    line = '{"type":"Feature","geometry":{"type":"Point","coordinates":[13,52]}}\n'
+    assert however_cut(line * 2, "geometry.coordinates").points == [[52, 13]] * 2
+
+
 def test_an_event_with_a_field_named_features_is_no_collection():
     assert read('{"features":[{"id":1}],"x":1}\n' * 2, "x").lines == [1, 2]
 

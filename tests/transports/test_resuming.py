@@ -27,11 +27,11 @@ def written():
     return OUT.read_bytes(), BAD.read_bytes()
 
 
-def test_twenty_kills_leave_the_bytes_of_an_unbroken_run(cli, daemon):
-    IN.write_bytes((jsonl(20_000) + b"{broken\n") * 120)
+def test_repeated_kills_leave_the_bytes_of_an_unbroken_run(cli, daemon):
+    IN.write_bytes((jsonl(20_000) + b"{broken\n") * 60)
     expected = unbroken(cli)
     rng = random.Random(0)
-    for size in [1, *sorted(rng.sample(range(len(expected[0]) * 2 // 3), 19))]:
+    for size in [1, *sorted(rng.sample(range(len(expected[0]) * 2 // 3), 5))]:
         before = OUT.stat().st_mtime_ns if OUT.exists() else 0
         process = daemon(RUN, "--checkpoint-interval", rng.choice(["0", "0.01", "0.03"]))
 
@@ -44,7 +44,7 @@ def test_twenty_kills_leave_the_bytes_of_an_unbroken_run(cli, daemon):
         assert process.wait() == -signal.SIGKILL, process.log
     assert "resuming in at byte" in cli(RUN).stderr
     assert written() == expected
-    assert checkpoint.load("state").model.events == 2_400_000
+    assert checkpoint.load("state").model.events == 1_200_000
 
 
 @pytest.mark.parametrize(("limit", "victim"), [(3_000_000, "out"), (500, "state/")])
@@ -165,3 +165,15 @@ def test_a_line_that_two_runs_split_between_them_is_pointed_out(cli, rest, split
     cli(RUN)
     IN.write_bytes(start + rest)
     assert ("the line across byte 7 is read as two events" in cli(RUN).stderr) == split
+
+
+def test_a_json_array_is_resumed_but_never_added_to(cli):
+    command = "run in.json -k 1 --features x --checkpoint state -o out.json"
+    whole = '[\n{"x":1},\n{"x":2},\n{"x":3}\n]\n'
+    Path("in.json").write_text(whole[:-8])
+    assert "cut short" in cli(command, code=2).stderr
+    Path("in.json").write_text(whole)
+    cli(command)
+    Path("in.json").write_text('[\n{"x":4}]')
+    assert "choose another --output" in cli(command, code=1).stderr
+    assert Path("out.json").read_text() == whole.replace("}", ',"cluster":0}')

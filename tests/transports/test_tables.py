@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -137,6 +138,11 @@ def test_times_of_every_column_type(column):
     assert (batch.times.tolist(), batch.rejects[0][:2]) == ([1720137600 * 10**6], (2, "missing"))
 
 
+def test_rows_before_the_first_vector_are_rejected_even_if_gaps_are_allowed(cli, workdir):
+    pq.write_table(pa.table({"x": range(101), "v": [None] * 100 + [[1, 2]]}), "in")
+    assert cli("run in -k 1 --features x,v --missing ignore --labels-only").stdout == "0\n"
+
+
 def test_categories_that_differ_between_row_groups_go_into_one_arrow_file(cli, workdir):
     parts = [
         pa.table({"x": np.arange(3000.0), "kind": pa.array([k] * 3000).dictionary_encode()}) for k in "ab"
@@ -146,6 +152,17 @@ def test_categories_that_differ_between_row_groups_go_into_one_arrow_file(cli, w
             writer.write_table(part)
     cli("run in -k 2 --features x -o out.arrow")
     assert read_table("out.arrow")["kind"].to_pylist() == ["a"] * 3000 + ["b"] * 3000
+
+
+@pytest.mark.parametrize(("output", "read"), [("out.parquet", pl.read_parquet), ("out.arrow", pl.read_ipc)])
+def test_polars_gets_its_types_back(cli, workdir, output, read):
+    kinds = pl.Series(["a", "b"], dtype=pl.Categorical)
+    frame = pl.DataFrame(
+        {"v": np.eye(2), "kind": kinds, "size": kinds.cast(pl.Enum(["b", "a"])), "raw": [b"\xff", None]}
+    )
+    frame.write_ipc("in", compression="zstd")
+    cli(f"run in -k 1 --features v -o {output}")
+    assert read(output).drop("cluster").equals(frame)
 
 
 def test_pandas_gets_its_index_back(cli, workdir):
@@ -183,6 +200,8 @@ def test_a_crash_leaves_no_broken_file_and_a_rerun_gives_each_row_once(
     with pytest.raises(Crash):
         cli(RUN)
     assert not (workdir / "out.parquet").exists()
+    if method == "write":  # a killed process would not have removed its draft
+        (workdir / ".out.parquet.draft").write_bytes(b"PAR1 and no more")
     for _ in range(2):
         cli(RUN)
         assert pq.read_table("out.parquet")["cluster"].to_pylist() == expected

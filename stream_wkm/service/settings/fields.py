@@ -1,5 +1,7 @@
 """The settings that say how to read events, and what to add to them."""
 
+import codecs
+
 from stream_wkm.service.settings.parsers import (
     Setting,
     Typed,
@@ -21,12 +23,12 @@ def _delimiter(value: Typed) -> str:
     return delimiter
 
 
-def _encoding(value: Typed) -> str:
+def _encoding(value: Typed) -> str | None:
     try:
         "".encode(text(value))
     except LookupError, UnicodeError:
         raise ValueError("the name of an encoding, such as cp1252, latin-1 or utf-16") from None
-    return text(value)
+    return None if codecs.lookup(text(value)).name == "utf-8" else text(value)
 
 
 FIELDS = (
