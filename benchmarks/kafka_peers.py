@@ -1,14 +1,15 @@
 """What a user would write without stream-wkm: `python -m benchmarks.kafka_peers NAME BROKERS IN OUT GROUP`.
 
-Both keep keys, headers, timestamps and partitions, and their clients batch as ours do. Neither uses
-transactions or saves its model, which is in their favour.
+All keep keys, headers, timestamps and partitions, and their clients batch as ours do. None uses
+transactions or saves its model, which is in their favour. The Avro script also takes a registry's URL.
 """
 
 import json
 import operator
 import sys
+from functools import partial
 
-from benchmarks.kafka_rig import FEATURES, K
+from benchmarks.kafka_rig import FEATURES, K, avro_schema
 
 
 def with_river(brokers, source, sink, group):
@@ -25,9 +26,27 @@ def with_river(brokers, source, sink, group):
         producer.send(sink, value, message.key, message.headers, message.partition, message.timestamp)
 
 
-def with_scikit_learn(brokers, source, sink, group):
-    import numpy as np
+def with_json(*places):
     import orjson
+
+    with_scikit_learn(*places, orjson.loads, orjson.dumps)
+
+
+def with_avro(brokers, source, sink, group, url):
+    from confluent_kafka.schema_registry import SchemaRegistryClient
+    from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+    from confluent_kafka.serialization import MessageField, SerializationContext
+
+    registry = SchemaRegistryClient({"url": url})
+    reader = partial(AvroDeserializer(registry), ctx=SerializationContext(source, MessageField.VALUE))
+    writer = partial(
+        AvroSerializer(registry, avro_schema("cluster")), ctx=SerializationContext(sink, MessageField.VALUE)
+    )
+    with_scikit_learn(brokers, source, sink, group, reader, writer)
+
+
+def with_scikit_learn(brokers, source, sink, group, loads, dumps):
+    import numpy as np
     from confluent_kafka import Consumer, Producer
     from sklearn.cluster import MiniBatchKMeans
     from threadpoolctl import threadpool_limits
@@ -42,13 +61,13 @@ def with_scikit_learn(brokers, source, sink, group):
         messages = [message for message in consumer.consume(1024, 1) if not message.error()]
         if not messages:
             continue
-        events = [orjson.loads(message.value()) for message in messages]
+        events = [loads(message.value()) for message in messages]
         labels = model.partial_fit(np.array([features(event) for event in events])).labels_
         for message, event, label in zip(messages, events, labels.tolist(), strict=True):
             event["cluster"] = label
             producer.produce(
                 sink,
-                orjson.dumps(event),
+                dumps(event),
                 message.key(),
                 message.partition(),
                 timestamp=message.timestamp()[1],
@@ -57,4 +76,4 @@ def with_scikit_learn(brokers, source, sink, group):
         producer.poll(0)
 
 
-{"river": with_river, "scikit-learn": with_scikit_learn}[sys.argv[1]](*sys.argv[2:])
+{"river": with_river, "scikit-learn": with_json, "avro": with_avro}[sys.argv[1]](*sys.argv[2:])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import sys
 import tempfile
 import time
@@ -12,6 +13,7 @@ import orjson
 
 from tests.kafka.broker import Broker, missing_tools
 from tests.kafka.pipeline import alive
+from tests.support import ROOT, Daemon
 
 FEATURES = [f"f{i}" for i in range(10)]
 K = 8
@@ -40,9 +42,16 @@ def sample_events(count=50_000):
     return [orjson.dumps({"id": i, **dict(zip(FEATURES, row, strict=True))}) for i, row in enumerate(points)]
 
 
-def fill(pipeline, count):
+def avro_schema(*more):
+    """The schema of the sample events, with these whole numbers added."""
+    types = {"id": "long"} | dict.fromkeys(FEATURES, "double") | dict.fromkeys(more, "long")
+    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    return orjson.dumps({"type": "record", "name": "Event", "fields": fields}).decode()
+
+
+def fill(pipeline, count, events=None):
     """Make a backlog of keyed messages, one event each."""
-    events = sample_events()
+    events = events or sample_events()
     for i in range(count):
         pipeline.send(events[i % len(events)], i % pipeline.partitions, key=b"%d" % i)
     pipeline.flush()
@@ -71,6 +80,25 @@ def steady_state(pipeline, processes, backlog, seconds, skip=5000):
         sys.exit("error: too few events to time")
     wall, events, cpu = np.subtract(readings[-1], readings[0])
     return events / wall, 1e6 * cpu / events
+
+
+def race(pipeline, start, backlog, seconds):
+    """Time the process that `start` gives, under a new group and with a new output topic."""
+    pipeline.group = f"g{secrets.token_hex(4)}"
+    pipeline.output, pipeline.folder = f"{pipeline.group}-out", Path(pipeline.group)
+    pipeline.broker.create(pipeline.output, pipeline.partitions)
+    process = start()
+    try:
+        return steady_state(pipeline, [process], backlog, seconds)
+    finally:
+        process.kill()
+        process.wait()
+
+
+def peer(pipeline, name, *more):
+    """Start one of the scripts of kafka_peers."""
+    arguments = [name, pipeline.broker.address, pipeline.input, pipeline.output, pipeline.group, *more]
+    return Daemon(arguments, module="benchmarks.kafka_peers", env={**os.environ, "PYTHONPATH": str(ROOT)})
 
 
 def print_table(header, rows):

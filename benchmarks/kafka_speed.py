@@ -1,14 +1,13 @@
 """Throughput and CPU per event on a backlog with one event a message, beside two scripts, on one broker."""
 
 import argparse
-import os
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
 from benchmarks import kafka_rig as rig
 from tests.kafka.pipeline import Pipeline
-from tests.support import ROOT, Daemon
+from tests.support import Daemon
 
 CONTENDERS = {
     "river": "kafka-python + river script",
@@ -18,35 +17,26 @@ CONTENDERS = {
 }
 
 
-def measure(pipeline, contender, turn, events, seconds):
-    pipeline.group = f"{contender}-{turn}"
-    pipeline.output, pipeline.folder = f"{pipeline.group}-out", Path(pipeline.group)
-    pipeline.broker.create(pipeline.output, pipeline.partitions)
+def start(pipeline, contender):
     if contender in ("river", "scikit-learn"):
-        arguments = [contender, pipeline.broker.address, pipeline.input, pipeline.output, pipeline.group]
-        process = Daemon(
-            arguments, module="benchmarks.kafka_peers", env={**os.environ, "PYTHONPATH": str(ROOT)}
-        )
-    else:
-        process = pipeline.start(f"{rig.FLAGS} --kafka-client {contender}")
-    try:
-        return rig.steady_state(pipeline, [process], events, seconds)
-    finally:
-        process.kill()
-        process.wait()
+        return rig.peer(pipeline, contender)
+    return pipeline.start(f"{rig.FLAGS} --kafka-client {contender}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=3_000_000, help="size of the backlog")
-    parser.add_argument("--seconds", type=float, default=5, help="longest timing")
-    parser.add_argument("--rounds", type=int, default=3, help="the table gives their median")
+    parser.add_argument("--events", type=int, default=2_000_000, help="size of the backlog")
+    parser.add_argument("--seconds", type=float, default=3, help="longest timing")
+    parser.add_argument("--rounds", type=int, default=2, help="the table gives their median")
     size = parser.parse_args()
     with rig.scratch_broker() as broker, Pipeline(broker, partitions=6, launch=Daemon) as pipeline:
         rig.fill(pipeline, size.events)
         rounds = [
-            [measure(pipeline, contender, turn, size.events, size.seconds) for contender in CONTENDERS]
-            for turn in range(size.rounds)
+            [
+                rig.race(pipeline, partial(start, pipeline, name), size.events, size.seconds)
+                for name in CONTENDERS
+            ]
+            for _ in range(size.rounds)
         ]
     medians = np.median(rounds, axis=0)
     river, scikit = medians[:2, 0]
