@@ -19,7 +19,9 @@ def fill(pipeline, url, count):
     with SchemaRegistryClient({"url": url}) as registry:
         write = AvroSerializer(registry, rig.avro_schema())
         context = SerializationContext(pipeline.input, MessageField.VALUE)
-        rig.fill(pipeline, count, [write(orjson.loads(event), context) for event in rig.sample_events(20_000)])
+        rig.fill(
+            pipeline, count, [write(orjson.loads(event), context) for event in rig.sample_events(20_000)]
+        )
 
 
 def main():

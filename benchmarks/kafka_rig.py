@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import subprocess
 import sys
 import tempfile
 import time
@@ -31,7 +32,16 @@ def scratch_broker():
         contextlib.chdir(folder),
         Broker(folder, flags=("-Xmx1g",)) as broker,
     ):
+        _compile_kernels()
         yield broker
+
+
+def _compile_kernels():
+    Path("warm-up.jsonl").write_bytes(b"\n".join(sample_events() * 8))
+    command = f"-m stream_wkm run warm-up.jsonl {FLAGS} --quiet --output {os.devnull}"
+    subprocess.run(
+        [sys.executable, *command.split()], check=True, env={**os.environ, "PYTHONPATH": str(ROOT)}
+    )
 
 
 def sample_events(count=50_000):

@@ -24,9 +24,11 @@ class Fleet:
         self.topic = f"{pipeline.group}-shared"
         self.flags = f"--state-topic {self.topic} {flags}"
 
-    def add(self, count=1, flags=""):
+    def add(self, count=1, flags="", **options):
         for client in itertools.islice(self._clients, count):
-            self.replicas.append(self.pipeline.start(f"{self.flags} --kafka-client {client} {flags}"))
+            self.replicas.append(
+                self.pipeline.start(f"{self.flags} --kafka-client {client} {flags}", **options)
+            )
         self.settle()
 
     def settle(self):

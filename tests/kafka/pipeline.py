@@ -20,10 +20,12 @@ CLIENTS = ("kafka-python", "confluent-kafka")
 class Pipeline(contextlib.AbstractContextManager):
     """Its files go in the current folder. Leaving it kills its daemons. `output` configures that topic."""
 
-    def __init__(self, broker, client="confluent-kafka", partitions=3, launch=Forked, output=None):
+    def __init__(
+        self, broker, client="confluent-kafka", partitions=3, launch=Forked, output=None, group=None
+    ):
         self.broker, self.client, self.partitions = broker, client, partitions
         self._launch = launch
-        self.group = f"g{secrets.token_hex(4)}"
+        self.group = group or f"g{secrets.token_hex(4)}"
         self.input, self.output = f"{self.group}-in", f"{self.group}-out"
         self.folder = Path(f"{self.group}-state")
         self.fed = 0

@@ -103,7 +103,7 @@ def test_a_backlog_whose_partitions_are_unequal_regions_is_learnt_as_their_mixtu
     rng = np.random.default_rng(0)
     partitions = rng.choice(3, 36_000, p=[1 / 6, 2 / 6, 3 / 6])
     each.feed_points(rng.normal(size=(len(partitions), 2)) + 50 * partitions[:, None], partitions)
-    each.run("-k 6 --balance exact", patch={"intake.AHEAD_BYTES": 8 << 20})
+    each.run("-k 6 --balance exact", patch={"intake.AHEAD_BYTES": 5 << 20})
     # Each region gets clusters of its own, as many as its size deserves, from first to last.
     ids = labels(each)
     for p in range(3):

@@ -28,12 +28,22 @@ SASL = {"sasl_mechanism": "PLAIN", "sasl_username": "me"}
         ({"tls_key_file": "key.pem"}, "tls_cert_file"),
         ({"sasl_username": "me"}, "sasl_mechanism"),
         (SASL, "sasl_password_file"),
+        ({"sasl_mechanism": "OAUTHBEARER"}, "oauth_token_url"),
+        ({"oauth_provider": "tokens:get"}, "sasl_mechanism"),
+        ({"schema_registry": "https://me:hush@registry"}, "schema_registry"),
+        ({"schema_registry": "file:///etc"}, "schema_registry"),
+        ({"schema_registry_username": "me"}, "schema_registry_password_file"),
+        ({"kafka_properties": ("acks=1",)}, "kafka_properties"),
+        ({"kafka_properties": ("ISOLATION_LEVEL=read_uncommitted",)}, "kafka_properties"),
+        ({"kafka_properties": ("topic.auto.offset.reset=latest",)}, "kafka_properties"),
+        ({"kafka_properties": ("hush",)}, "kafka_properties"),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(given, culprit):
     with pytest.raises(ParamError) as refusal:
-        KafkaOptions(**NEEDED | given)
+        KafkaOptions.of(NEEDED | given)
     assert refusal.value.name == culprit
+    assert "hush" not in str(refusal.value)
 
 
 def test_a_commit_interval_that_would_outlast_transactions_is_refused():

@@ -79,7 +79,7 @@ class Intake:
             self._steer(lags, short)
             self._poll(POLL_SECONDS)
         self._steer(lags, set())
-        counts = self._oldest(limit) if self._by_time else _in_proportion(lags, limit)
+        counts = self._oldest(limit) if self._by_time and self._held else _in_proportion(lags, limit)
         queues = [(queue, min(queue.count, counts.get(p, 0))) for p, queue in self._queues.items()]
         return Messages.join([run for queue, count in queues if count for run in queue.release(count)])
 
@@ -139,12 +139,11 @@ class Intake:
     def _oldest(self, limit: int) -> dict[int, int]:
         """Count rather than search, so that one absurd timestamp does not hold up its partition."""
         stamps = [queue.timestamps(limit) for queue in self._queues.values()]
-        owners = np.repeat([*self._queues], [len(each) for each in stamps])
-        if not len(owners):
-            return {}
-        return dict(
-            enumerate(np.bincount(owners[np.concatenate(stamps).argsort(kind="stable")[:limit]]).tolist())
-        )
+        owners, times = np.repeat([*self._queues], [len(each) for each in stamps]), np.concatenate(stamps)
+        # A partition may go on from the last timestamps seen, of which the median is to be believed.
+        horizon = min((np.median(each[-5:]) for each in stamps if len(each) == limit), default=math.inf)
+        oldest = times.argsort(kind="stable")[:limit]
+        return dict(enumerate(np.bincount(owners[oldest[times[oldest] <= horizon]]).tolist()))
 
 
 def _in_proportion(lags: Mapping[int, int], limit: int) -> dict[int, int]:

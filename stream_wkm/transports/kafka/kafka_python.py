@@ -4,6 +4,7 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain, repeat
+from operator import attrgetter
 from typing import Any
 
 from kafka import (
@@ -28,6 +29,7 @@ from stream_wkm.transports.kafka import client, tls, wire
 from stream_wkm.transports.kafka.client import Headers, Login, Messages
 
 NAME = "kafka-python"
+_COLUMNS = [*map(attrgetter, ("value", "key", "headers", "timestamp", "partition", "offset"))]
 _KINDS = (KafkaConsumer, KafkaProducer, KafkaAdminClient)
 _TLS_PROPERTIES = ("ssl.key.password", "ssl.endpoint.identification.algorithm")
 
@@ -174,10 +176,7 @@ class Consumer(ConsumerRebalanceListener):
         if not polled:
             return Messages()
         records = list(chain.from_iterable(polled.values()))
-        column = dict(zip(records[0]._fields, zip(*records, strict=True), strict=True))
-        return Messages(
-            *map(column.__getitem__, ("value", "key", "headers", "timestamp", "partition", "offset"))
-        )
+        return Messages._make(list(map(column, records)) for column in _COLUMNS)
 
     def _past_unreadable_headers(self) -> Messages:
         """The client does not say in which partition it is stuck, so move each one on."""

@@ -10,7 +10,7 @@ from typing import Any
 import fastavro
 import orjson
 
-from stream_wkm.transports.kafka.schemas.base import Extension, Kind, Target
+from stream_wkm.transports.kafka.schemas.base import Added, Extension, Kind, Target
 from stream_wkm.transports.kafka.schemas.registry import Schema
 
 _TYPES = {bool: "boolean", int: "long", float: "double", str: "string"}
@@ -90,12 +90,12 @@ class Codec:
         reader = self._parsed(json.loads(self._schema.text), logical=False)
         writer = self._parsed(extended, logical=False)
 
-        def encode(payload: bytes, _: bytes, added: Mapping[str, Any]) -> bytes:
+        def encode(payload: bytes, _: bytes, added: Added) -> bytes:
             whole: Any = fastavro.schemaless_reader(io.BytesIO(payload), reader, return_named_type=True)
             home = whole["value"]
             for name in target.parents:
                 home = home[name][1] if isinstance(home[name], tuple) else home[name]  # a branch of a union
-            home.update(added)
+            home.update(added.values)
             return _written(writer, whole)
 
         return encode
@@ -108,7 +108,7 @@ def _appending(types: Mapping[str, Any]) -> Callable[..., bytes]:
     def suffix(added: bytes) -> bytes:
         return _written(writer, orjson.loads(added))
 
-    return lambda payload, _, added: payload + suffix(orjson.dumps(added))
+    return lambda payload, _, added: payload + suffix(added.text)
 
 
 def _written(schema: Any, record: Any) -> bytes:

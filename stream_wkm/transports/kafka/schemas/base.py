@@ -34,13 +34,21 @@ class Target(NamedTuple):
         return ValueError(f"it has no {place} to take the label; see --label-field and --label-in header")
 
 
+class Added(NamedTuple):
+    """The fields that one event gains."""
+
+    values: dict[str, Any]
+    text: bytes  # the same as JSON
+    label_type: type
+
+
 class Extension(NamedTuple):
     """A schema with the added fields."""
 
     text: str
     record: str  # the name of its type
-    #: From a payload, its event as labelled JSON, and the added values, to the new payload.
-    encode: Callable[[bytes, bytes, Mapping[str, Any]], bytes]
+    #: From a payload, its event as labelled JSON, and what that has gained, to the new payload.
+    encode: Callable[[bytes, bytes, Added], bytes]
 
 
 class Codec(Protocol):

@@ -1,16 +1,17 @@
 """Confluent's framing: a zero byte, the schema's id in four bytes, then the payload."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import orjson
 
 from stream_wkm.core.params import ParamError
 from stream_wkm.formats.base import FormatOptions
+from stream_wkm.formats.json_paths import walk
 from stream_wkm.transports.base import TransportError
 from stream_wkm.transports.kafka.options import KafkaOptions
-from stream_wkm.transports.kafka.schemas.base import Codec, Kind, Target
+from stream_wkm.transports.kafka.schemas.base import Added, Codec, Kind, Target
 from stream_wkm.transports.kafka.schemas.registry import Registry, Schema
 
 HEAD_BYTES = 5
@@ -66,22 +67,40 @@ class Frames:
     def encode(self, values: Sequence[bytes], labelled: Sequence[bytes], call: Call) -> list[bytes]:
         """Add to each message the fields that the format has added to its JSON."""
         encoded = []
-        for value, text in zip(values, labelled, strict=True):
-            head, payload, added = value[:HEAD_BYTES], value[HEAD_BYTES:], self._added(text)
-            key = head, self._codecs[head].variant(payload), type(next(iter(added.values())))
+        for value, text, added in zip(values, labelled, self._added(labelled), strict=True):
+            head, payload = value[:HEAD_BYTES], value[HEAD_BYTES:]
+            key = head, self._codecs[head].variant(payload), added.label_type
             if key not in self._extensions:
-                self._extensions[key] = self._register(*key[:2], added, call)
+                self._extensions[key] = self._register(*key[:2], added.values, call)
             new_head, encode = self._extensions[key]
             encoded.append(new_head + encode(payload, text, added))
         return encoded
 
-    def _added(self, text: bytes) -> dict[str, Any]:
+    def _added(self, labelled: Sequence[bytes]) -> Iterator[Added]:
+        """At the top of an event the added fields come last, so events that end alike need parsing once."""
+        target, seen = self._target, dict[bytes, Added]()
+        assert target
+        marker = orjson.dumps(target.names[0]) + b":"
+        for text in labelled:
+            ending = text if target.parents else text[max(0, text.rfind(marker)) :]
+            if ending not in seen:
+                event = orjson.loads(text)
+                home = target.within(event) or {}
+                values = (
+                    {n: home[n] for n in target.names} if target.names[0] in home else self._sought(event)
+                )
+                seen[ending] = Added(values, orjson.dumps(values), type(values[target.names[0]]))
+            yield seen[ending]
+
+    def _sought(self, event: Any) -> dict[str, Any]:
+        """Find the added fields in an event of a shape for which the format has a place of its own."""
         assert self._target
-        event = orjson.loads(text)
-        event = event[0] if isinstance(event, list) else event
-        if (home := self._target.within(event)) is not None:
-            return {name: home[name] for name in self._target.names}
-        return dict(zip(self._target.names, map(event.get, self._added_fields), strict=True))
+        names = self._target.names
+        for _, part in walk(event):
+            for keys in (self._added_fields, names):
+                if isinstance(part, dict) and all(key in part for key in keys):
+                    return dict(zip(names, map(part.get, keys), strict=True))
+        raise AssertionError("the format has added no label")
 
     def _register(
         self, head: bytes, variant: bytes, added: dict[str, Any], call: Call

@@ -22,7 +22,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto as File
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.message import DecodeError
 
-from stream_wkm.transports.kafka.schemas.base import Extension, Kind, Target
+from stream_wkm.transports.kafka.schemas.base import Added, Extension, Kind, Target
 from stream_wkm.transports.kafka.schemas.registry import Schema
 from stream_wkm.transports.kafka.varints import read_zigzag
 
@@ -106,10 +106,11 @@ class Codec:
         pool = _pool([*{**self._files, _MAIN: file}.values()])
         extended = message_factory.GetMessageClass(pool.FindMessageTypeByName(descriptor.full_name))
 
-        def encode(payload: bytes, _: bytes, added: Mapping[str, Any]) -> bytes:
+        def encode(payload: bytes, _: bytes, added: Added) -> bytes:
+            values = added.values
             for name in reversed(parents):
-                added = {name: added}
-            return payload + extended(**added).SerializePartialToString()
+                values = {name: values}
+            return payload + extended(**values).SerializePartialToString()
 
         return Extension(base64.b64encode(file.SerializeToString()).decode(), descriptor.full_name, encode)
 
