@@ -3,7 +3,7 @@
 import os
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from datetime import timedelta
 from operator import itemgetter
 from typing import Any, Self
 
@@ -11,13 +11,15 @@ import numpy as np
 from river import base
 from tqdm import tqdm
 
-from stream_wkm import checkpoint, tables
+from stream_wkm import checkpoint, tables, times
+from stream_wkm.core.batch.fit import FitReport
 from stream_wkm.core.faults import find_faults
+from stream_wkm.core.geometry.space import Space
+from stream_wkm.core.labels import Labels
 from stream_wkm.core.model import Model
-from stream_wkm.core.offline import FitReport
-from stream_wkm.core.params import TUNABLE, Params
-from stream_wkm.core.single import REFERRED, single
-from stream_wkm.core.space import Space
+from stream_wkm.core.online.single import REFERRED, single
+from stream_wkm.core.params import TUNABLE, Params, checked_integer
+from stream_wkm.core.roster import Moves, changed
 from stream_wkm.core.status import Status
 
 _DEFAULTS = Params()
@@ -42,13 +44,16 @@ class WeightedKMeans(base.Clusterer):
     beta
         The share of the old scaling factors that is kept at each mini-batch.
     half_life
-        The number of events after which an event counts for half. `None` never forgets.
+        The age at which an event counts for half: a number of events, or a duration such as `"30d"`. `None`
+        never forgets.
     batch_size
         The number of events in a mini-batch.
     balance
         `"soft"` evens loads out at little cost in tightness. `"exact"` makes them meet their targets.
     shares
-        The relative load that each cluster should take. By default they are equal.
+        The relative load that each cluster should take. By default they are equal. A mapping such as
+        `{"ada": 2, "ben": 1}` is the roster: it sets k and the labels, and can change on a trained model. A
+        share of 0 pauses a cluster.
     max_load
         A hard cap on every cluster's load, as a multiple of its share, such as 1.1.
     metric
@@ -63,11 +68,26 @@ class WeightedKMeans(base.Clusterer):
         frozen.
     seed
         The seed of every random choice.
+    window
+        Loads are evened out within each span of this many events, or of this much event time, such as `"8h"`.
+    window_start
+        Where windows of time begin, such as `"06:00"` or `"Mon 06:00"`.
+    time_zone
+        Of windows, and of times that name no zone.
+    burst
+        The events that a cluster may take at once beyond `max_load`.
+    min_load
+        The least load of any cluster in `fit`, as a multiple of its share.
+    outlier_distance
+        An event this many usual distances from every centre is labelled, but moves no centre. `None` turns
+        that off.
 
     Attributes
     ----------
     report
         How the last call of `fit` went: its cluster ids, iterations, loads, and whether it converged.
+    moves
+        How much weight the last change of settings moved from which cluster to which, or `None`.
 
     Examples
     --------
@@ -90,22 +110,29 @@ class WeightedKMeans(base.Clusterer):
     """
 
     report: FitReport | None = None
+    moves: Moves | None = None
 
     def __init__(
         self,
         n_clusters: int = _DEFAULTS.n_clusters,
         alpha: float = _DEFAULTS.alpha,
         beta: float = _DEFAULTS.beta,
-        half_life: float | None = _DEFAULTS.half_life,
+        half_life: float | str | timedelta | None = _DEFAULTS.half_life,
         batch_size: int = _DEFAULTS.batch_size,
         balance: str = _DEFAULTS.balance,
-        shares: Sequence[float] | None = None,
+        shares: Sequence[float] | Mapping[Any, float] | None = None,
         max_load: float | None = None,
         metric: str | Callable[[Any, Any], float] = _DEFAULTS.metric,
         init: Any = _DEFAULTS.init,
         labels: Sequence[str | int] | None = None,
         standardize: bool = _DEFAULTS.standardize,
         seed: int = _DEFAULTS.seed,
+        window: int | str | timedelta | None = None,
+        window_start: Any = None,
+        time_zone: str = _DEFAULTS.time_zone,
+        burst: float = _DEFAULTS.burst,
+        min_load: float | None = None,
+        outlier_distance: float | None = _DEFAULTS.outlier_distance,
     ) -> None:
         settings = {name: value for name, value in locals().items() if name in _PARAMETERS}
         self._use(Model(Params(**settings)))
@@ -113,7 +140,8 @@ class WeightedKMeans(base.Clusterer):
     def _use(self, model: Model) -> None:
         """Take this model, or take note that its features or settings have changed."""
         vars(self).update(model.params.as_dict())
-        self._model, self._names = model, model.params.names
+        self._model, self._names = model, model.names
+        self._zone = model.params.time_zone if model.params.timed else None
         self._width = -1  # the length of an event that can take the short way; none until that is prepared
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -122,12 +150,29 @@ class WeightedKMeans(base.Clusterer):
         else:
             super().__setattr__(name, value)
 
-    def _change(self, settings: dict[str, Any]) -> None:
+    def _change(self, settings: Mapping[str, Any]) -> None:
         model = self._model
-        params = replace(model.params, **settings)
-        if model.events:
-            model.retune(params)
-        self._use(model if model.events else Model(params))
+        if not model.events:
+            model = Model(changed(model.params, model.state.numbers, settings)[0])
+        elif moves := model.retune(settings):
+            self.moves = moves
+        else:
+            vars(self).pop("moves", None)
+        self._use(model)
+
+    def mutate(self, new_attrs: dict[str, Any]) -> None:
+        """Change settings together, from the next event on. If one is refused, none changes."""
+        self._change(self._mutable(new_attrs))
+
+    def preview(self, new_attrs: dict[str, Any]) -> Moves | None:
+        """The `moves` that `mutate` would make. Nothing changes."""
+        return self._model.preview(self._mutable(new_attrs))
+
+    def _mutable(self, settings: dict[str, Any]) -> dict[str, Any]:
+        for name in settings.keys() - TUNABLE:
+            kind = "a mutable attribute" if name in _PARAMETERS else "an attribute"
+            raise ValueError(f"'{name}' is not {kind} of {type(self).__name__}")
+        return settings
 
     @property
     def _mutable_attributes(self) -> set[str]:
@@ -135,7 +180,9 @@ class WeightedKMeans(base.Clusterer):
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         if not include_attributes:
-            return super().clone(new_params)
+            return type(self)(
+                **changed(self._model.params, range(self.n_clusters), new_params or {})[0].as_dict()
+            )
         clone = type(self).__new__(type(self))
         clone._use(Model.restore(*self._model.export(), self._model.params.metric))
         clone._change(new_params or {})
@@ -149,20 +196,22 @@ class WeightedKMeans(base.Clusterer):
         if state["report"] is not None:
             self.report = state["report"]
 
-    def learn_one(self, x: Mapping[Any, float], w: float = 1.0) -> None:
-        """Learn one event of weight `w`. A new key becomes a new feature, and a missing one is left out."""
-        self.learn_predict_one(x, w)
+    def learn_one(self, x: Mapping[Any, float], w: float = 1.0, t: Any = None) -> None:
+        """Learn one event of weight `w` and time `t`. A new key becomes a feature, and a missing one is left out."""
+        self.learn_predict_one(x, w, t)
 
-    def learn_predict_one(self, x: Mapping[Any, float], w: float = 1.0) -> Any:
+    def learn_predict_one(self, x: Mapping[Any, float], w: float = 1.0, t: Any = None) -> Any:
         """Label one event, then learn it."""
-        if len(x) == self._width and type(x) is dict:
+        if len(x) == self._width and type(x) is dict and (t is not None or not self._zone):
             try:
                 self._load(*self._values(x))
-                if (i := self._learn_loaded(w)) != REFERRED:
-                    return self._names[i]
+                if (
+                    i := self._learn_loaded(w, times.micros_one(t, self._zone) if self._zone else 0)
+                ) != REFERRED:
+                    return self._label_of[i]
             except _UNUSUAL:
                 pass
-        ids = self._learn(tables.from_event(x), tables.weights([w], 1))
+        ids = self._learn(tables.from_event(x), [w], t)
         self._prepare_for_events()
         return self._names[ids[0]]
 
@@ -172,51 +221,68 @@ class WeightedKMeans(base.Clusterer):
             try:
                 self._load(*self._values(x))
                 if (i := self._predict_loaded()) != REFERRED:
-                    return self._names[i]
+                    return self._label_of[i]
             except _UNUSUAL:
                 pass
         self._prepare_for_events()
-        return self._names[self._predict(tables.from_event(x, wanted=self._model.features))[0]]
+        return self._names[self._predict(tables.from_event(x, wanted=self._model.features)).ids[0]]
+
+    def rank_one(self, x: Mapping[Any, float], n: int) -> list[Any]:
+        """The n best labels for one event, starting with the one that `predict_one` gives."""
+        return self._rank(tables.from_event(x, wanted=self._model.features), n)[0].tolist()
 
     def _prepare_for_events(self) -> None:
-        features = self._model.features
-        if self._width < 0 and features and not callable(self._model.params.metric):
-            self._load, self._predict_loaded, self._learn_loaded = single(self._model.learner)
+        state, features = self._model.state, self._model.features
+        if self._width < 0 and features and not state.space.function:
+            self._load, self._predict_loaded, self._learn_loaded = single(state.parts, state.space)
             self._values = itemgetter(*features) if len(features) > 1 else lambda x: (x[features[0]],)
-            self._width = len(features)
+            self._label_of, self._width = state.label_of, len(features)
 
-    def learn_many(self, X: Any, w: Any = None) -> None:
+    def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
         """Learn the rows of an array or a data frame, in order. If any is at fault, none is learnt."""
-        table = tables.from_rows(X)
-        self._learn(table, tables.weights(w, len(table.values)))
+        self._learn(tables.from_rows(X), w, t)
 
-    def learn_predict_many(self, X: Any, w: Any = None) -> Any:
+    def learn_predict_many(self, X: Any, w: Any = None, t: Any = None) -> Any:
         """Label and learn each row in turn. An array gives an array, and a data frame a series."""
         table = tables.from_rows(X)
-        return table.like(self._named(self._learn(table, tables.weights(w, len(table.values)))))
+        return table.like(self._named(self._learn(table, w, t)))
 
     def predict_many(self, X: Any) -> Any:
         """Label the rows. Nothing changes."""
         table = tables.from_rows(X, wanted=self._model.features)
-        return table.like(self._named(self._predict(table)))
+        return table.like(self._named(self._predict(table).ids))
+
+    def rank_many(self, X: Any, n: int) -> np.ndarray:
+        """The n best labels for each row, as an array with a column for each place."""
+        return self._rank(tables.from_rows(X, wanted=self._model.features), n)
+
+    def _rank(self, table: tables.Table, n: int) -> np.ndarray:
+        ranks = self._predict(table, checked_integer("n", n, 1, 10**9)).ranks
+        assert ranks is not None
+        return self._named(ranks)
 
     def fit(
         self,
         X: Any,
+        y: None = None,
+        *,
         w: Any = None,
         max_iter: int = 200,
-        tol: float = 1e-4,
+        tol: float | None = None,
         n_init: int | None = None,
         progress: bool = False,
     ) -> Self:
         """Forget everything and fit all the rows at once. Learning can go on from the result.
 
         It stops when centres and factors change by less than `tol`; 0 runs all `max_iter` iterations. The
-        start is the best of `n_init` searches on a sample (4 by default). `progress` shows a bar.
+        start is the best of `n_init` searches on a sample. Those two are 1e-4 and 4 by default, and less
+        exacting for a large job. `progress` shows a bar. Clustering has no targets, so `y` must be None.
         """
+        if y is not None:
+            raise TypeError("fit takes no targets, so y must be None; to weigh the rows, pass w=")
         table = tables.from_rows(X)
         weights = tables.weights(w, len(table.values))
-        model = Model(self._model.params, table.names)
+        model = Model(self._model.params, table.names, self._model.state.numbers)
         table.check(model.faults(table.values, weights))
         with tqdm(desc="fit", disable=not progress, leave=False) as bar:
 
@@ -228,10 +294,14 @@ class WeightedKMeans(base.Clusterer):
         self._use(model)
         return self
 
-    def _learn(self, table: tables.Table, weights: np.ndarray | None) -> np.ndarray:
-        model = self._model
-        if not len(table.values):
+    def _learn(self, table: tables.Table, w: Any, t: Any) -> np.ndarray:
+        model, rows = self._model, len(table.values)
+        weights = tables.weights(w, rows)
+        if not rows:
             return np.empty(0, np.int32)
+        moments = model.checked_times(
+            times.micros(t, rows, self._zone) if self._zone and t is not None else None, rows
+        )
         if table.fits(model.features):
             table.check(model.faults(table.values, weights))
             X = table.values
@@ -242,23 +312,26 @@ class WeightedKMeans(base.Clusterer):
                 model.add_features(list(new), table.values[0, list(new.values())].tolist())
                 self._use(model)
             X = table.matched(model.features)
-        return model.learn(X, weights, partner=True).ids
+        return model.learn(X, weights, t=moments).ids
 
-    def _predict(self, table: tables.Table) -> np.ndarray:
-        model = self._model
+    def _predict(self, table: tables.Table, top: int = 0) -> Labels:
+        model, rows = self._model, len(table.values)
         if not model.features and not isinstance(model.params.init, str):
             model = Model(model.params, table.names)
-        if not model.features or not len(table.values):
-            return np.zeros(len(table.values), np.int32)
+        if not model.features or not rows:  # all clusters tie
+            numbers = model.state.number_of
+            return Labels(np.full(rows, numbers[0]), ranks=np.tile(numbers[:top], (rows, 1)))
         if table.fits(model.features):
-            return model.predict(table.values, on_doubt=lambda: table.check(model.faults(table.values))).ids
+            return model.predict(
+                table.values, top=top, on_doubt=lambda: table.check(model.faults(table.values))
+            )
         known = set(model.features)
         shared = table.select([name for name in table.names if name in known])
-        if shared.names:
-            self._check_apart(shared, None)
-        elif table.frame is not None:
-            raise ValueError(f"none of the columns is among the model's features, {model.features}")
-        return model.predict(shared.arranged(model.features)).ids
+        if not shared.names:
+            kind = "keys" if table.frame is None else "columns"
+            raise ValueError(f"none of the {kind} is among the model's features, {model.features}")
+        self._check_apart(shared, None)
+        return model.predict(shared.arranged(model.features), top=top)
 
     def _check_apart(self, table: tables.Table, weights: np.ndarray | None) -> None:
         """Check rows whose features are not the model's own, before anything changes."""
@@ -267,30 +340,32 @@ class WeightedKMeans(base.Clusterer):
         space = Space(self._model.params, table.names)
         table.check(find_faults(space, table.names, table.values, weights, missing_ok=False))
 
-    def _named(self, ids: np.ndarray) -> np.ndarray:
-        names = self._model.params.labels
-        if names is None:
-            return ids
-        return np.array(names, dtype=None if len(set(map(type, names))) == 1 else object)[ids]
+    def _named(self, numbers: np.ndarray) -> np.ndarray:
+        labels = self._model.params.named
+        if labels is None:
+            return numbers
+        names = [labels[0] if name is None else name for name in self._names]
+        return np.array(names, dtype=None if len(set(map(type, names))) == 1 else object)[numbers]
 
     @property
     def centers(self) -> dict[Any, dict[Any, float]]:
-        """Each cluster's centre, in the units of the input."""
-        features, centers = self._model.features, self._model.centers.tolist()
+        """The centre of each cluster that is not paused, in the units of the input."""
+        state = self._model.state
+        centers = state.space.restore(state.rule.centers).tolist()
         return {
-            name: dict(zip(features, center, strict=True))
-            for name, center in zip(self._names, centers, strict=True)
+            name: dict(zip(state.features, center, strict=True))
+            for name, center in zip(state.label_of, centers, strict=True)
         }
 
     @property
     def counts(self) -> dict[Any, float]:
         """The weight that each cluster has received, decayed by the half-life."""
-        return dict(zip(self._names, self._model.learner.counts.tolist(), strict=True))
+        return dict(zip(self._model.state.label_of, self._model.state.counts.tolist(), strict=True))
 
     @property
     def scaling_factors(self) -> dict[Any, float]:
         """What each cluster's distances are scaled by. They sum to 1."""
-        return dict(zip(self._names, self.status().scaling_factors.tolist(), strict=True))
+        return dict(zip(self._model.state.label_of, self._model.state.factors.tolist(), strict=True))
 
     def status(self) -> Status:
         """Loads, distortion and convergence, as the daemon's metrics show them."""

@@ -3,11 +3,10 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from numba import config
 
-T = TypeVar("T")
 #: Those that this process may run on, unless the variable NUMBA_NUM_THREADS says otherwise.
 PROCESSORS: int = config.NUMBA_NUM_THREADS
 
@@ -24,3 +23,18 @@ def in_background[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def side_by_side[T](function: Callable[[int], T], parts: int) -> list[T]:
+    """The function's result for each of so many parts, in order, worked out on all processors."""
+    waiting, results = iter(range(parts)), {}
+
+    def work() -> None:
+        for part in waiting:
+            results[part] = function(part)
+
+    others = [in_background(work) for _ in range(min(parts, PROCESSORS) - 1)]
+    work()
+    for other in others:
+        other.result()
+    return [results[part] for part in range(parts)]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stream_wkm.core.distance import COSINE, HAVERSINE
+from stream_wkm.core.geometry.distance import COSINE, HAVERSINE
+from stream_wkm.core.geometry.space import Space
 from stream_wkm.core.params import MAX_VALUE, MAX_WEIGHT
-from stream_wkm.core.space import Space
 from stream_wkm.jit import kernel
 
 Fault = tuple[int, str, str]  # the row, a word for the reason, and a sentence

@@ -1,184 +1,100 @@
-"""The offline fit: the published batch algorithm, or Lloyd's with exact balance, from several starts."""
+"""A model from an offline fit, left as if it had learnt the rows online, so that learning can go on."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import count
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from stream_wkm.core import sample, soft, transport
-from stream_wkm.core.distance import Rule
-from stream_wkm.core.learner import Learner
-from stream_wkm.core.lloyd import Data, Solution, by_rule, by_targets, recenter
-from stream_wkm.core.params import ParamError
-from stream_wkm.core.search import Search
-from stream_wkm.core.step import update_factors
+from stream_wkm.core.batch.data import Data
+from stream_wkm.core.batch.fit import Effort, Fit, FitReport
+from stream_wkm.core.geometry import outliers
+from stream_wkm.core.online import sample
+from stream_wkm.core.refit.refit import ballast, inliers, usual_of
+from stream_wkm.core.refit.watch import GROWTH, INTERVAL, measure
+from stream_wkm.core.state import FROZEN, State
 
-RESTARTS = 4
-Progress = Callable[[int, int], None]
-
-
-@dataclass(frozen=True)
-class FitReport:
-    ids: np.ndarray  # the cluster of each row
-    iterations: int
-    converged: bool
-    loads: np.ndarray  # each cluster's weight over its target
-    distortion: float  # weighted mean squared distance to the centre
+SCALE_VALUES = 2**22  # that are enough to measure the scales on
+NEAR, FAR = 0.01, 0.1  # a load that misses its limit by more than these is explained, and is not converged
 
 
-class Outcome(NamedTuple):
-    ids: np.ndarray
-    iterations: int
-    converged: bool
+def fit(state: State, X: np.ndarray, weights: np.ndarray, effort: Effort) -> FitReport:
+    """Fit a new state. Start centres that were given are already in its rule."""
+    params, space, rng = state.params, state.space, state.rng()
+    data = Data(space, X, weights, raw=True)
+    if space.scaled:
+        some = _sample(data, SCALE_VALUES // space.dimensions, rng)
+        deviations = outliers.deviations(some.rows, some.weights, params.outlier_distance)
+        state.varied[deviations > 1e-60] = FROZEN
+        space.scales[deviations > 1e-60] /= deviations[deviations > 1e-60]
+        state.rule.centers[:] *= space.scales
+    given = state.rule.centers.copy() if state.pace["seeded"] else None
+    drawn = _sample(data, len(state.parts.sample.rows), rng)
+    usual, far = inliers(state, drawn, rng)
+    if X.size <= SCALE_VALUES:
+        data = Data(space, data.points, weights)
+    aim = state.aim
+    if params.balance != "exact":
+        aim = aim._replace(low=params.min_load or 0.0, high=params.max_load or np.inf)
+    run = Fit(params, aim, replace(data, far=far), usual, effort, rng)
+    run.run(given)
+
+    state.rule.centers[:], state.rule.gains[:], state.rule.prices[:] = run.rule[:3]
+    for points in state.places().values():
+        points[:] = run.rule.centers
+    if given is not None:
+        state.start_centers[:] = given
+    state.parts.loads[:] = run.loads
+    _as_if_learnt(state, weights, drawn, usual, far)
+
+    loads = data.masses(run.ids, len(aim.targets)) / weights.sum() / aim.targets
+    miss = max(aim.low - loads.min(), loads.max() - aim.high)
+    starved = not loads.all() and state.watch["distortion"] > 0
+    converged = bool(run.converged and miss <= FAR and not starved)
+    state.watch["center_movement"] = 0.0 if converged else 1.0
+    distortion = data.mean(space.distance(data.costs(state.rule.centers, run.ids)) ** 2)
+    note = _why(weights, aim.targets, aim.high) if miss > (NEAR if aim.low == aim.high else 1e-9) else None
+    return FitReport(run.ids, run.iterations, converged, loads, distortion, note)
 
 
-def fit(learner: Learner, data: Data, max_iter: int, tol: float, n_init: int, progress: Progress) -> Outcome:
-    """Fit a fresh learner to the data. Start centres that were given are already in its rule."""
-    params, rule, clusters = learner.params, learner.state.rule, learner.state.clusters
-    k, targets = params.n_clusters, clusters["target"]
-    if learner.now["goal"] and k > transport.MAX_CLUSTERS:
-        problem = f"is {k:,}, but a fit with exact balance or a cap allows at most {transport.MAX_CLUSTERS:,}"
-        raise ParamError("n_clusters", problem)
-    restarts = n_init if isinstance(params.init, str) else 0
-    done = count(1)
-    run = _Run(learner, data, max_iter, tol, lambda: progress(next(done), restarts + max_iter))
-    if restarts:
-        run.start(restarts)
-    if learner.now["exact"]:
-        rule.gains[:] = 1.0
-        return run.priced(targets)
-    if not rule.prices.any():
-        outcome = run.published()
-        if (
-            params.max_load is None
-            or (data.masses(outcome.ids, k) <= params.max_load * targets * data.weights.sum()).all()
-        ):
-            return outcome
-    loads = soft.flattened(run.shares() / targets, targets, learner.now["goal"])
-    clusters["count"] = loads * targets
-    update_factors(clusters, rule, params.alpha, 0.0)
-    return run.priced(loads * targets)
+def _sample(data: Data, size: int, rng: np.random.Generator) -> Data:
+    """At most `size` points that stand for them all. A missing feature takes its mean."""
+    some = (
+        data.drawn(size, rng)
+        if np.count_nonzero(data.weights) > size
+        else data.take(np.flatnonzero(data.weights))
+    )
+    points, missing = some.rows.astype(float), np.isnan(some.rows)
+    if missing.any():
+        points = np.where(missing, np.nansum(points, axis=0) / np.maximum(1, (~missing).sum(axis=0)), points)
+    return replace(some, rows=points)
 
 
-class _Run:
-    def __init__(
-        self, learner: Learner, data: Data, max_iter: int, tol: float, tick: Callable[[], None]
-    ) -> None:
-        self.learner, self.data, self.max_iter, self.tol, self.tick = learner, data, max_iter, tol, tick
-        self.rule, self.clusters = learner.state.rule, learner.state.clusters
-        self.iterations = 0
-        self.grain = 2 * len(self.clusters) / len(data)  # loads cannot be finer than a row or two a cluster
-        self.origin: Solution | None = None  # the start, if it was searched for
-
-    @cached_property
-    def search(self) -> Search:
-        rng = np.random.default_rng(self.learner.params.seed)
-        return Search(self.learner, draw_sample(self.data, self.learner.sample_size, rng), rng)
-
-    def start(self, restarts: int) -> None:
-        """Install the best of several searches on a sample of the data."""
-        old = np.resize(self.search.data.points, self.rule.centers.shape)
-        solutions = []
-        for _ in range(restarts):
-            solutions.append(self.search.explore(old, 16 if self.data.space.function else 96))
-            self.tick()
-        self.origin = min(solutions, key=lambda solution: solution.score)
-        self._install(self.origin)
-
-    def _install(self, solution: Solution) -> None:
-        self.learner.install(solution.rule, self.search.shares(solution) * self.data.weights.sum())
-
-    def shares(self) -> np.ndarray:
-        """Each cluster's part of the weight, with identical rows divided as the start divided them."""
-        shares = _shares(self.data, self.rule)
-        if self.origin and self.rule.prices.any():
-            shares += self.origin.masses / self.origin.masses.sum() - _shares(self.search.data, self.rule)
-        return shares
-
-    def _going(self, converged: bool) -> bool:
-        return self.iterations < self.max_iter and not (converged and self.tol > 0)
-
-    def _recenter(self, data: Data, ids: np.ndarray) -> float:
-        self.clusters["count"], shift = recenter(data, ids, self.rule)
-        self.clusters["received"] = self.clusters["count"]
-        self.iterations += 1
-        self.tick()
-        return shift
-
-    def priced(self, shares: np.ndarray) -> Outcome:
-        """Lloyd's iteration, with labels that meet the given shares."""
-        ids, converged = by_targets(shares, self.data, self.rule), False
-        while self._going(converged):
-            converged = self._recenter(self.data, ids) <= self.tol
-            ids = by_targets(shares, self.data, self.rule)
-        self.clusters["received"] = self.data.masses(ids, len(shares))
-        return Outcome(ids, self.iterations, converged)
-
-    def published(self) -> Outcome:
-        """The published iteration, for as long as it is settling.
-
-        In many dimensions, or between far modes, it swings ever wider until a cluster is empty.
-        """
-        params, clusters, weight = self.learner.params, self.clusters, self.data.weights.sum()
-        converged, swings = False, []
-        while self._going(converged):
-            factors, counts = clusters["factor"].copy(), clusters["count"].copy()
-            shift = self._recenter(self.data, by_rule(self.data, self.rule))
-            swings.append(np.abs(clusters["count"] - counts).sum() / weight)
-            empty = clusters["count"] == 0
-            if empty.any() and self.search.score(self.rule) > 0:  # unless there are too few distinct points
-                self._install(self.origin or self.search.polish(self.search.revive(self.rule, empty), 8))
-                if self.learner.power > 0:
-                    return self._steadily()
-                self.origin = None
-                clusters["received"] = self.data.masses(by_rule(self.data, self.rule), len(empty))
-                continue
-            recent = np.mean(swings[-10:])
-            stuck = len(swings) >= 30 and recent > 0.8 * np.mean(swings[-20:-10])
-            growing = len(swings) > 2 and swings[-1] > max(0.02, swings[-2]) and self.origin is not None
-            if self.learner.power > 0 and (growing or (stuck and recent > max(0.005, self.grain))):
-                self._install(self.origin or self.search.polish(self.rule, 8))
-                return self._steadily()
-            update_factors(clusters, self.rule, params.alpha, params.beta)
-            change = float(np.abs(clusters["factor"] - factors).sum())
-            converged = shift <= self.tol and change <= 100 * self.tol * (1 - params.beta) + 1e-15
-            converged |= bool(stuck and self.learner.power > 0)  # only a few rows are going back and forth
-        # The centres have moved since the last labels. These are the ones that the model gives from now on.
-        return Outcome(by_rule(self.data, self.rule), self.iterations, converged)
-
-    def _steadily(self) -> Outcome:
-        """Reach a resting point of the same rule by updating the factors after every row."""
-        data, rule, clusters = self.data, self.rule, self.clusters
-        targets, power = clusters["target"], self.learner.power
-        shuffled = data.take(self.search.rng.permutation(len(data)))
-        converged = False
-        while self._going(converged):
-            ids = soft.sweep(targets, power, 3.0, shuffled, rule)
-            converged = self._recenter(shuffled, ids) <= self.tol + self.grain**2
-        for inertia in (4.0, 8.0, 16.0, 32.0, 64.0):
-            soft.sweep(targets, power, inertia, shuffled, rule)
-        clusters["count"] = targets * soft.resting_loads(rule.gains, targets, power)
-        update_factors(clusters, rule, self.learner.params.alpha, 0.0)
-        ids = by_rule(data, rule)
-        clusters["received"] = data.masses(ids, len(targets))
-        return Outcome(ids, self.iterations, converged)
+def _as_if_learnt(state: State, weights: np.ndarray, drawn: Data, usual: Data, far: float) -> None:
+    parts, pace, watch, n, weight = state.parts, state.pace, state.watch, len(weights), weights.sum()
+    pace["events"], pace["age"], pace["seeded"], pace["peak"] = n, n, len(state.targets), weights.max()
+    rows = np.column_stack([drawn.rows, drawn.weights, np.full(len(drawn), n - 1.0)])
+    sample.refill(parts.sample, rows, weight, state.rng())
+    terms = parts.backlog.terms[0]
+    terms["unit"], terms["memory"] = n / weight, n
+    terms["typical"] = max(1.0, np.square(weights / weight).sum() * n)
+    watch["distortion"], pace["usual"], pace["far"] = usual_of(state, usual, state.rule, far)
+    measure(state, watch["distortion"], 1.0, survey=True)
+    parts.loads["owed"] = state.targets * weight
+    if not state.rule.prices.any():
+        parts.loads["count"] *= max(1.0, min(ballast(state, usual, state.rule) / n, 10))
+    state.last_factors[:] = state.factors
+    watch["started"], watch["reviewed"], watch["strays"] = 1, n, 1 - outliers.USUAL
+    watch["planned"] = GROWTH * max(n, len(parts.sample.rows))
+    pace["due"] = watch["next"] = n + min(max(n // 2, 256), INTERVAL)
+    state.calendar.reset(n)
 
 
-def _shares(data: Data, rule: Rule) -> np.ndarray:
-    return data.masses(by_rule(data, rule), len(rule.gains)) / data.weights.sum()
-
-
-def draw_sample(data: Data, size: int, rng: np.random.Generator) -> Data:
-    """About `size` points that stand for them all. A missing feature takes its mean."""
-    some = data.take(np.flatnonzero(data.weights))
-    weights = some.weights
-    if len(some) > size:
-        chances = sample.inclusion(weights, size)
-        rows = sample.draw(chances, rng)
-        some, weights = some.take(rows), weights[rows] / chances[rows]
-    missing = np.isnan(some.points)
-    means = np.nansum(some.points, axis=0) / np.maximum(1, (~missing).sum(axis=0))
-    return Data(data.space, np.where(missing, means, some.points).astype(float), weights)
+def _why(weights: np.ndarray, targets: np.ndarray, high: float) -> str:
+    row = int(weights.argmax())
+    load = weights[row] / weights.sum() / targets.max()
+    if load > high:
+        return f"row {row:,} alone makes a load of {load:.3g}, so no labelling can keep to the limits"
+    count = np.count_nonzero(weights)
+    return (
+        f"loads miss their limits because rows cannot be divided: there are {count:,} for {len(targets):,} "
+        f"clusters, and the heaviest alone makes a load of {load:.3g}"
+    )

@@ -1,10 +1,16 @@
 """The model's settings and their bounds. This module loads neither numpy nor numba."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, fields
+from datetime import date, time, timedelta
 from numbers import Integral, Real
 from typing import Any
+from zoneinfo import ZoneInfo
+
+from stream_wkm.core import durations
 
 MAX_CLUSTERS = 16_384
 MAX_FEATURES = 16_384
@@ -18,10 +24,13 @@ BALANCES = ("soft", "exact")
 METRICS = ("euclidean", "haversine", "cosine", "manhattan")
 SEEDINGS = ("k-means++", "random")
 
-#: Settings that may change while a model keeps what it has learnt.
-TUNABLE = frozenset({"alpha", "beta", "half_life", "batch_size", "balance", "shares", "max_load", "labels"})
-#: Settings that give the learnt state its meaning. The rest (`init`, `seed`) only matter at the start.
-FIXED = ("n_clusters", "metric", "standardize")
+#: Settings that give the learnt state its meaning, and so cannot change once there is any.
+FIXED = ("metric", "standardize")
+#: Settings that say which clusters there are.
+ROSTER = ("n_clusters", "shares", "labels")
+DEFAULT_CLUSTERS = 8
+
+type Label = str | int
 
 
 class ParamError(ValueError):
@@ -39,33 +48,39 @@ class ParamError(ValueError):
 class Params:
     """Checked settings, in plain Python types. `WeightedKMeans` documents each one."""
 
-    n_clusters: int = 8
+    n_clusters: int = DEFAULT_CLUSTERS
     alpha: float = 3.0
     beta: float = 0.9
-    half_life: float | None = 500_000.0
+    half_life: float | str | None = 500_000.0
     batch_size: int = 256
     balance: str = "soft"
-    shares: tuple[float, ...] | None = None
+    shares: tuple[float, ...] | dict[Label, float] | None = None
     max_load: float | None = None
     metric: str | Callable[[Any, Any], float] = "euclidean"
     init: str | tuple[tuple[float, ...], ...] = "k-means++"
-    labels: tuple[str | int, ...] | None = None
+    labels: tuple[Label, ...] | None = None
     standardize: bool = False
     seed: int = 0
+    window: int | str | None = None
+    window_start: str | None = None
+    time_zone: str = "UTC"
+    burst: float = 32.0
+    min_load: float | None = None
+    outlier_distance: float | None = 10.0
 
     def __post_init__(self) -> None:
-        k = checked_integer("n_clusters", self.n_clusters, 1, MAX_CLUSTERS)
         checked: dict[str, Any] = {
-            "n_clusters": k,
+            **_roster(self.n_clusters, self.shares, self.labels),
+            **_spans(self.half_life, self.window, self.window_start, self.time_zone),
             "alpha": checked_number("alpha", self.alpha, 0, 100),
             "beta": checked_number("beta", self.beta, 0, 1),
             "batch_size": checked_integer("batch_size", self.batch_size, 1, MAX_BATCH_SIZE),
             "seed": checked_integer("seed", self.seed, 0, 2**63 - 1),
+            "burst": checked_number("burst", self.burst, 0, 1e12),
         }
-        if self.half_life is not None:
-            checked["half_life"] = checked_number("half_life", self.half_life, 1, 1e18)
-        if self.max_load is not None:
-            checked["max_load"] = checked_number("max_load", self.max_load, 1, 1e6)
+        for name, low, high in (("max_load", 1, 1e6), ("min_load", 0, 1), ("outlier_distance", 2, 1e12)):
+            if getattr(self, name) is not None:
+                checked[name] = checked_number(name, getattr(self, name), low, high)
         _choice("balance", self.balance, BALANCES)
         if not callable(self.metric):
             _choice("metric", self.metric, METRICS)
@@ -76,25 +91,36 @@ class Params:
             raise ParamError(
                 "standardize", f"cannot apply to the {self.metric} metric, which measures angles"
             )
-        if self.shares is not None:
-            shares = _per_cluster("shares", self.shares, k)
-            checked["shares"] = tuple(checked_number("shares", share, 1e-12, 1e18) for share in shares)
-        if self.labels is not None:
-            checked["labels"] = _labels(self.labels, k)
         if isinstance(self.init, str):
             _choice("init", self.init, SEEDINGS)
         else:
-            checked["init"] = _start_centers(self.init, k)
+            checked["init"] = _start_centers(self.init, checked["n_clusters"])
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
     def as_dict(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: copy(getattr(self, field.name)) for field in fields(self)}
 
     @property
-    def names(self) -> tuple[str | int, ...]:
-        """What each cluster is called in output, by id."""
-        return self.labels or tuple(range(self.n_clusters))
+    def named(self) -> tuple[Label, ...] | None:
+        """The names of the clusters, unless they go by their numbers."""
+        return tuple(self.shares) if isinstance(self.shares, dict) else self.labels
+
+    @property
+    def portions(self) -> tuple[float, ...]:
+        """The share of each cluster, in any unit."""
+        if isinstance(self.shares, dict):
+            return tuple(self.shares.values())
+        return self.shares or (1.0,) * self.n_clusters
+
+    @property
+    def timed(self) -> bool:
+        """Whether events need a time."""
+        return isinstance(self.window, str) or isinstance(self.half_life, str)
+
+
+#: Settings that change a model that has learnt. The rest (`init`, `seed`, `min_load`) matter to a later fit.
+TUNABLE = frozenset(field.name for field in fields(Params)) - {*FIXED, "init", "seed", "min_load"}
 
 
 def checked_number(name: str, value: Any, low: float, high: float) -> float:
@@ -123,15 +149,74 @@ def _per_cluster(name: str, values: Any, k: int) -> list[Any]:
     return entries
 
 
-def _labels(values: Any, k: int) -> tuple[str | int, ...]:
-    entries = _per_cluster("labels", values, k)
+def _roster(k: Any, shares: Any, labels: Any) -> dict[str, Any]:
+    k, names = checked_integer("n_clusters", k, 1, MAX_CLUSTERS), None
+    if isinstance(shares, Mapping):
+        if not 0 < len(shares) <= MAX_CLUSTERS:
+            raise ParamError("shares", f"names {len(shares):,} clusters, expected 1 to {MAX_CLUSTERS:,}")
+        if k not in (DEFAULT_CLUSTERS, len(shares)):
+            raise ParamError(
+                "n_clusters", f"is {k}, but the shares name {len(shares)} clusters; leave it out"
+            )
+        k, names, shares = len(shares), _labels("shares", list(shares)), list(shares.values())
+    if labels is not None:
+        labels = _labels("labels", _per_cluster("labels", labels, k))
+        if names and set(labels) != set(names):
+            raise ParamError("labels", "differ from the names in the shares; leave them out")
+    if shares is not None:
+        shares = tuple(
+            0.0 if isinstance(share, Real) and share == 0 else checked_number("shares", share, 1e-12, 1e18)
+            for share in _per_cluster("shares", shares, k)
+        )
+        if not any(shares):
+            raise ParamError("shares", "are all 0, which pauses every cluster")
+    if names:
+        shares, labels = dict(zip(names, shares, strict=True)), None
+    return {"n_clusters": k, "shares": shares, "labels": labels}
+
+
+def _labels(name: str, entries: list[Any]) -> tuple[Label, ...]:
     for label in entries:
         if isinstance(label, bool) or not isinstance(label, str | Integral) or label == "":
-            raise ParamError("labels", f"holds {label!r}, expected names or whole numbers")
+            raise ParamError(name, f"holds {label!r}, expected names or whole numbers")
     labels = tuple(str(label) if isinstance(label, str) else int(label) for label in entries)
-    if len({str(label) for label in labels}) < k:
-        raise ParamError("labels", "names two clusters alike; give each its own name")
+    if len({str(label) for label in labels}) < len(labels):
+        raise ParamError(name, "names two clusters alike; give each its own name")
     return labels
+
+
+def _spans(half_life: Any, window: Any, start: Any, zone: Any) -> dict[str, Any]:
+    if half_life is not None:
+        half_life = _duration("half_life", half_life) or checked_number("half_life", half_life, 1, 1e18)
+    if window is not None:
+        window = _duration("window", window) or checked_integer("window", window, 1, 10**15)
+    if start is not None:
+        if isinstance(window, int):
+            raise ParamError("window_start", "needs a window that is a duration, such as 8h")
+        try:
+            start = start.isoformat() if isinstance(start, date | time) else start
+            durations.since_epoch(start)
+        except AttributeError, ValueError:
+            expected = '"06:00", "Mon 06:00" or "2026-01-05T06:00", with no time zone'
+            raise ParamError("window_start", f"is {start!r}, expected {expected}") from None
+    try:
+        zone = "UTC" if str(zone).upper() == "UTC" else ZoneInfo(str(zone)).key
+    except KeyError, OSError, ValueError:
+        raise ParamError("time_zone", f"is {zone!r}, expected a name such as Europe/Paris or UTC") from None
+    return {"half_life": half_life, "window": window, "window_start": start, "time_zone": zone}
+
+
+def _duration(name: str, value: Any) -> str | None:
+    """The spelling of a duration, or None if the value counts events."""
+    if getattr(getattr(value, "dtype", None), "kind", None) == "m":
+        value = value.astype("timedelta64[us]").item()
+    if not isinstance(value, str | timedelta):
+        return None
+    with suppress(OverflowError, ValueError):
+        if 1000 <= (length := durations.micros(value)) <= 36_500 * durations.UNITS["d"]:
+            return durations.spelt(length)
+    expected = "a number of events, or a duration from 1ms to 100 years, such as 15m, 8h or 30d"
+    raise ParamError(name, f"is {value!r}, expected {expected}")
 
 
 def _start_centers(values: Any, k: int) -> tuple[tuple[float, ...], ...]:

@@ -195,3 +195,16 @@ def store_rounded(_: Any, array: Any, offset: Any, vector: Any) -> Any:
         builder.store(builder.bitcast(short, target.type.pointee), target, align=4)
 
     return types.none(array, types.intp, vector), emit
+
+
+@intrinsic
+def tagged(_: Any, vector: Any, mask: Any, tag: Any) -> Any:
+    """A rough vector with a whole number in place of the low bits of each lane that `mask` covers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = Vector(types.int32, LANES)
+        low, number = (spread(context, builder, values[n], types.intp, whole) for n in (1, 2))
+        high = builder.and_(builder.bitcast(values[0], low.type), builder.not_(low))
+        return builder.bitcast(builder.or_(high, number), values[0].type)
+
+    return vector(vector, types.intp, types.intp), emit

@@ -1,57 +1,85 @@
-"""A model as JSON values and plain arrays, and back."""
+"""A model as JSON values and plain arrays, and back.
 
+What lasts is stored by name, and always opens. The working state of the controllers is stored beside it as it
+lies in memory, so that a loaded model goes on exactly. If its layout has changed since, it is rebuilt instead.
+"""
+
+import hashlib
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from stream_wkm.core import sample
-from stream_wkm.core.history import History
-from stream_wkm.core.learner import Learner
+from stream_wkm.core import format1
+from stream_wkm.core.online import sample
+from stream_wkm.core.online.parts import OPEN
 from stream_wkm.core.params import Params
-from stream_wkm.core.space import Space
-from stream_wkm.core.state import BORDER, WEIGHT, new_borders, no_borders
+from stream_wkm.core.refit.aside import Aside
+from stream_wkm.core.refit.refit import Occasion
+from stream_wkm.core.refit.watch import GROWTH
+from stream_wkm.core.state import State
 
-Export = tuple[dict[str, Any], dict[str, np.ndarray]]
+type Export = tuple[dict[str, Any], dict[str, np.ndarray]]
+
 CUSTOM_METRIC = "callable"
+_PENDING, _WORKING = "pending/", "working/"
+_COUNTERS = ("started", "refits", "epoch", "roster_epoch", "revived", "outliers", "distortion")
 
 
-def _fixed_arrays(learner: Learner) -> dict[str, np.ndarray]:
-    """Views of the arrays whose shapes follow from the settings, with each field of a record on its own."""
-    state = learner.state
-    arrays = {"centers": state.rule.centers, "gains": state.rule.gains, "prices": state.rule.prices}
-    arrays |= {"sums": state.sums, "scales": learner.space.scales}
-    return arrays | _columns("cluster", state.clusters) | _columns("tally", state.tallies)
-
-
-def _columns(prefix: str, records: np.ndarray) -> dict[str, np.ndarray]:
-    return {f"{prefix}_{name}": records[name] for name in records.dtype.names or ()}
-
-
-def take(learner: Learner, history: History, features: list[Any], whole: bool) -> Export:
-    params = learner.params.as_dict() | ({"metric": CUSTOM_METRIC} if learner.space.function else {})
-    borders = learner.borders if whole else no_borders(*learner.state.sums.shape)
-    arrays = _fixed_arrays(learner) | _columns("border", borders.pairs)
-    arrays |= {
-        "border_points": borders.points,
-        "sample": sample.recent(learner.state, -np.inf if whole else np.inf),
+def _lasting(state: State) -> dict[str, np.ndarray]:
+    """Views of the arrays that last, apart from the sample."""
+    parts, totals = state.parts, state.totals()
+    return {
+        "centers": state.rule.centers,
+        "gains": state.rule.gains,
+        "prices": state.rule.prices,
+        "scales": state.space.scales,
+        "varied": state.varied,
+        "homes": state.homes,
+        "start_centers": state.start_centers,
+        "sums": parts.sums,
+        **{name: parts.loads[name] for name in ("count", "factor", "received", "owed")},
+        **{f"open_{name}": parts.tallies[OPEN][name] for name in ("mass", "received")},
+        **{name: parts.pace[name] for name in ("events", "open", "seeded")},
+        **{name: totals["watch"][name] for name in _COUNTERS},
+        "diverted": parts.cap.terms["diverted"],
     }
-    remembered = {}
-    for name, value in vars(history).items():
-        if isinstance(value, np.ndarray):
-            arrays[f"history_{name}"] = value
-        else:
-            remembered[name] = value.item() if isinstance(value, np.generic) else value
-    # Scalars go in arrays because JSON has no infinity.
-    arrays |= _columns("scalar", learner.state.scalars) | {
-        "scalar_sampled": np.array([len(arrays["sample"])])
-    }
+
+
+def _working(state: State) -> dict[str, np.ndarray]:
+    """Views of the rest. Every field of their records has 8 bytes."""
+    lasting = _lasting(state)
+    return {name: array for name, array in state.arrays().items() if lasting.get(name) is not array}
+
+
+def _layout(state: State) -> str:
+    kinds = [(name, array.dtype.descr) for name, array in _working(state).items()]
+    return hashlib.sha256(repr(kinds).encode()).hexdigest()[:16]
+
+
+def take(state: State, whole: bool) -> Export:
+    params = state.params.as_dict() | ({"metric": CUSTOM_METRIC} if state.space.function else {})
+    if isinstance(params["shares"], dict):  # JSON would turn its numbers into text
+        params |= {"shares": None, "roster": list(map(list, params["shares"].items()))}
     meta = {
         "params": params,
-        "features": [name.item() if isinstance(name, np.generic) else name for name in features],
-        "events": int(learner.now["events"]),
-        "history": remembered,
+        "features": [name.item() if isinstance(name, np.generic) else name for name in state.features],
+        "numbers": state.numbers,
+        "layout": _layout(state),
+        "events": state.events,
     }
+    arrays = _arrays(state, whole)
+    if whole and (pending := state.pending):
+        meta["pending"] = [int(pending.occasion), pending.ready]
+        arrays |= {_PENDING + name: array for name, array in _arrays(pending.copy, whole).items()}
     return meta, {name: np.array(array, order="C") for name, array in arrays.items()}
+
+
+def _arrays(state: State, whole: bool) -> dict[str, np.ndarray]:
+    working = {_WORKING + name: array.view(np.int64) for name, array in _working(state).items()}
+    rows = state.parts.sample.rows[: state.parts.sample.terms[0]["filled"] * whole]
+    return _lasting(state) | working | {"sample": rows}
 
 
 def _hashable(name: Any) -> Any:
@@ -59,70 +87,61 @@ def _hashable(name: Any) -> Any:
     return tuple(map(_hashable, name)) if isinstance(name, list) else name
 
 
-def restore(
-    meta: dict[str, Any], arrays: dict[str, np.ndarray], metric: Any
-) -> tuple[Learner, History, list[Any]]:
+def restore(meta: dict[str, Any], arrays: Mapping[str, np.ndarray], metric: Any) -> State:
     try:
+        if "history" in meta:
+            meta, arrays = format1.model(meta, arrays)
         settings, features = dict(meta["params"]), [_hashable(name) for name in meta["features"]]
+        if "roster" in settings:
+            settings["shares"] = dict(settings.pop("roster"))
         if settings["metric"] == CUSTOM_METRIC:
             if not callable(metric):
                 raise ValueError(
                     "the model measures with a Python function; load it with metric=that function"
                 )
             settings["metric"] = metric
-        params = Params(**settings)
-        learner = Learner(params, Space(params, features), None if features else 1)
-        pairs = np.zeros(len(arrays["border_left"]), BORDER)
-        learner.borders = new_borders(pairs, *learner.state.sums.shape)
-        targets = (
-            _fixed_arrays(learner) | _columns("scalar", learner.state.scalars) | _columns("border", pairs)
-        )
-        targets |= {
-            "border_points": learner.borders.points,
-            "sample": learner.state.sample[: len(arrays["sample"])],
-        }
-        for name, target in targets.items():
-            if arrays[name].shape != target.shape:
-                raise ValueError(f"{name} has shape {arrays[name].shape}, expected {target.shape}")
-            target[...] = arrays[name]
-        remembered = dict(meta["history"])
-        for name, value in vars(History()).items():
-            remembered[name] = (
-                np.array(arrays[f"history_{name}"]) if isinstance(value, np.ndarray) else remembered[name]
-            )
-        history = History(**remembered)
-    except (KeyError, TypeError) as error:
+        state = State(Params(**settings), features, meta["numbers"])
+        exact = meta["layout"] == _layout(state)
+        _fill(state, arrays, "", exact)
+        if exact and "pending" in meta:
+            copy, (occasion, ready) = State(state.params, features, state.numbers), meta["pending"]
+            _fill(copy, arrays, _PENDING, exact)
+            state.pending = Aside(copy, Occasion(occasion), ready)
+    except (IndexError, KeyError, TypeError) as error:
         raise ValueError(f"the model's state is incomplete: {error}") from error
-    learner.configure(params)
-    now, k = learner.now, params.n_clusters
-    ends = np.concatenate([pairs["left"], pairs["right"]])
-    # Kernels index by these without checking.
-    if (
-        now["sampled"] != len(arrays["sample"])
-        or not 0 <= now["seeded"] <= k
-        or not 0 <= now["open"] < now["period"]
-        or ((ends < 0) | (ends >= k)).any()
-    ):
-        raise ValueError("the model's state contradicts itself")
-    return learner, history, features
+    return state
 
 
-def widen(old: Learner, new: Learner, history: History, fill: np.ndarray) -> None:
-    """Copy a learner into one with more features, in which all that it has seen takes the values `fill`."""
-    d = old.space.dimensions
+def _fill(state: State, arrays: Mapping[str, np.ndarray], prefix: str, exact: bool) -> None:
+    working = {_WORKING + name: array.view(np.int64) for name, array in _working(state).items() if exact}
+    for name, target in (working | _lasting(state)).items():
+        if (source := arrays[prefix + name]).shape != target.shape:
+            raise ValueError(f"{name} has shape {source.shape}, expected {target.shape}")
+        target[...] = source
+    rows, kept = arrays[prefix + "sample"], state.parts.sample
+    if rows.shape[1:] != kept.rows.shape[1:] or not 0 <= state.pace["seeded"] <= len(state.targets):
+        raise ValueError("the model's state contradicts itself")  # kernels index by these without checking
+    if exact and len(rows) == kept.terms[0]["filled"] <= len(kept.rows):
+        kept.rows[: len(rows)] = rows
+    else:
+        sample.refill(kept, rows, kept.terms[0]["weight"] if exact else state.counts.sum(), state.rng())
+    if not exact:
+        _rebuild(state)
+    state.configure()
 
-    def extended(points: np.ndarray) -> np.ndarray:
-        return np.hstack([points, np.broadcast_to(fill, (len(points), len(fill)))])
 
-    targets = _fixed_arrays(new)
-    for name, source in _fixed_arrays(old).items():
-        targets[name][tuple(map(slice, source.shape))] = source
-    new.state.scalars[:] = old.state.scalars
-    new.state.rule.centers[:, d:] = fill
-    new.borders = old.borders._replace(points=extended(old.borders.points))
-    rng = np.random.default_rng([old.params.seed, old.now["events"]])
-    rows = sample.thin(sample.recent(old.state, -np.inf), len(new.state.sample) - 1, rng)
-    new.state.sample[: len(rows)] = np.hstack([extended(rows[:, :WEIGHT]), rows[:, WEIGHT:]])
-    new.now["sampled"] = len(rows)
-    if history.start_centers.size:
-        history.start_centers = extended(history.start_centers)
+def _rebuild(state: State) -> None:
+    """Give the controllers a start from what lasts. The next review measures the rest."""
+    pace, watch, terms, events = state.pace, state.watch, state.parts.backlog.terms[0], state.events
+    life = state.params.half_life
+    pace["age"] = terms["memory"] = min(events, life / math.log(2)) if isinstance(life, float) else events
+    if state.counts.any():
+        terms["unit"] = pace["age"] / state.counts.sum()
+    state.last_centers[:], state.calm_centers[:], state.last_factors[:] = (
+        *[state.rule.centers] * 2,
+        state.factors,
+    )
+    watch["reviewed"] = events - pace["open"]
+    pace["due"] = watch["next"] = max(watch["next"], events + min(events // 8 + 1, 256))
+    watch["planned"] = max(watch["planned"], GROWTH * events if watch["started"] else 0)
+    state.calendar.reset(events)

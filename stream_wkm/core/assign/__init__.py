@@ -1,0 +1,1 @@
+"""From points to their best clusters: a rough screen of many at once, then an exact recheck."""

@@ -1,0 +1,1 @@
+"""Clustering a fixed set of points: for the offline fit, and for refits on the sample."""

@@ -1,0 +1,325 @@
+"""Optimal transport from points to the clusters on their shortlists, by successive shortest paths.
+
+Clusters are the nodes. An edge from one to another keeps a heap of the points that could cross it, cheapest
+first. One more node, the pool, stands for quotas that may give: what a cluster hands to it raises its quota.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_wkm.core.assign.points import Shortlist
+from stream_wkm.jit import helper, index, inline, kernel
+
+NONE = -1
+#: A node of a pairing heap. On an edge it is a point, whose weight would go from one place of the shortlists
+#: to another. In the search it is a cluster, `to`.
+_NODE = np.dtype(
+    [("key", float), ("child", np.int32), ("next", np.int32), ("start", np.int32), ("to", np.int32)]
+)
+_EDGE = np.dtype([("to", np.int32), ("heap", np.int32), ("next", np.int32)])
+_CLUSTER = np.dtype(
+    [
+        ("quota", float),
+        ("surplus", float),  # weight held beyond the quota
+        ("reach", float),  # in the search
+        ("via", np.int32),  # the edge that it was reached by, or NONE for one of the pool's
+        ("before", np.int32),  # and from where
+        ("done", np.int32),
+        ("edges", np.int32),  # the first of its own
+        ("seen", np.int32),  # entry n is the n-th cluster that the search reached
+        ("slot", np.int32),  # its edge from the cluster whose edges are being built
+    ]
+)
+_USED = np.dtype([("nodes", np.int64), ("edges", np.int64), ("seen", np.int64)])
+
+
+class Quotas(NamedTuple):
+    """The weight that each cluster is to hold. From its aim it may go as far as `low` or `high`, once its price
+    has moved by `give` from its `anchor`. With no give, that is a least and a greatest size."""
+
+    low: np.ndarray
+    aim: np.ndarray
+    high: np.ndarray
+    anchor: np.ndarray
+    give: float
+
+
+class _Network(NamedTuple):
+    ids: np.ndarray  # (n · m,): the shortlists, end to end
+    scores: np.ndarray  # before prices
+    held: np.ndarray  # the weight that each place holds
+    m: int
+    prices: np.ndarray  # (k + 1,)
+    clusters: np.ndarray  # (k + 1,) _CLUSTER
+    nodes: np.ndarray  # _NODE
+    edges: np.ndarray  # _EDGE
+    used: np.ndarray  # (1,) _USED
+
+
+def transport(
+    found: Shortlist,
+    gains: np.ndarray,
+    weights: np.ndarray,
+    quotas: Quotas,
+    prices: np.ndarray,
+    loosen: bool = False,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Meet the quotas at the least cost, as far as the shortlists allow.
+
+    `prices` is a first guess, and is updated. A tie goes to the last place on a list. Returns each point's
+    place, the part of its weight that is there (up to k − 1 are divided), and each cluster's surplus.
+    """
+    (n, m), k = found.ids.shape, len(prices)
+    scores = found.costs if (gains == 1).all() else found.costs * gains[found.ids]
+    places, parts, clusters, room = np.empty(n, np.int32), np.empty(n), np.zeros(k + 1, _CLUSTER), n * m
+    all_prices = np.append(prices, 0.0)
+    while True:
+        room += room // 2 + 2 * (m + 4) * (k + 1)  # pages that are never used cost nothing
+        pools = np.empty(2 * room, _NODE), np.empty(min(2 * room, k * k), _EDGE)
+        lists = found.ids.reshape(-1), scores.reshape(-1), np.zeros(n * m), m
+        net = _Network(*lists, all_prices, clusters, *pools, np.zeros(1, _USED))
+        if _solve(net, weights, quotas, places, parts, loosen):
+            prices[:] = all_prices[:k] - all_prices[k]
+            return places, parts, clusters["surplus"][:k]
+
+
+@inline
+def _meld(nodes: np.ndarray, a: int, b: int) -> int:
+    if a == NONE:
+        return b
+    if nodes[b].key < nodes[a].key:
+        a, b = b, a
+    nodes[b].next, nodes[a].child = nodes[a].child, b
+    return a
+
+
+@inline
+def _push(nodes: np.ndarray, at: int, heap: int, key: float, start: int, to: int) -> int:
+    node = nodes[at]
+    node.key, node.child, node.next, node.start, node.to = key, NONE, NONE, start, to
+    return _meld(nodes, index(heap), index(at))
+
+
+@helper
+def _pop(nodes: np.ndarray, heap: int) -> int:
+    """The heap without its top: its children are melded in pairs, and then the pairs."""
+    child, pairs = index(nodes[heap].child), index(NONE)
+    while child != NONE:
+        pair, other = child, index(nodes[child].next)
+        child = index(NONE)
+        if other != NONE:
+            child = index(nodes[other].next)
+            pair = _meld(nodes, pair, other)
+        nodes[pair].next, pairs = pairs, pair
+    heap = index(NONE)
+    while pairs != NONE:
+        pair, pairs = pairs, index(nodes[pairs].next)
+        heap = _meld(nodes, heap, pair)
+    return heap
+
+
+@inline
+def _offer(net: _Network, start: int, building: bool) -> None:
+    """Put the point that has weight at this place on the edges to its other clusters."""
+    ids, clusters, edges, used = net.ids, net.clusters, net.edges, net.used[0]
+    first, owner = start - start % net.m, clusters[ids[start]]
+    for to in range(first, first + net.m):
+        j = ids[to]
+        if to == start or j == NONE:
+            continue
+        e = clusters[j].slot if building else owner.edges
+        while e != NONE and edges[e].to != j:
+            e = edges[e].next
+        if e == NONE:
+            e = clusters[j].slot = used.edges
+            edges[e].to, edges[e].heap, edges[e].next = j, NONE, owner.edges
+            owner.edges, used.edges = e, e + 1
+        toll = net.scores[to] - net.scores[start]
+        edges[e].heap = _push(net.nodes, used.nodes, edges[e].heap, toll, start, to)
+        used.nodes += 1
+
+
+@inline
+def _cheapest(net: _Network, e: int) -> int:
+    """The top of an edge's heap, once the points that have left are off it."""
+    edge = net.edges[e]
+    while edge.heap != NONE and not net.held[net.nodes[edge.heap].start] > 0:
+        edge.heap = _pop(net.nodes, index(edge.heap))
+    return index(edge.heap)
+
+
+@inline
+def _pool_edge(net: _Network, quotas: Quotas, i: int, raising: bool) -> tuple[float, float]:
+    """The toll on raising or lowering a cluster's quota, and how far it can go at that toll."""
+    quota, aim, anchor = net.clusters[i].quota, quotas.aim[i], quotas.anchor[i]
+    if raising:
+        return (
+            (anchor - quotas.give, aim - quota)
+            if quota < aim
+            else (anchor + quotas.give, quotas.high[i] - quota)
+        )
+    return (
+        (-anchor - quotas.give, quota - aim) if quota > aim else (quotas.give - anchor, quota - quotas.low[i])
+    )
+
+
+@helper
+def _route(net: _Network, quotas: Quotas, source: int, crumb: float) -> int:
+    """Dijkstra's search for the nearest cluster that is short, or NONE. Raises prices to make the way free."""
+    clusters, nodes, prices, pool = net.clusters, net.nodes, net.prices, len(net.prices) - 1
+    top, seen, sink, nearest = index(net.used[0].nodes), 1, index(NONE), np.inf
+    clusters[source].reach, clusters[0].seen = 0.0, source
+    heap = _push(nodes, top, NONE, 0.0, 0, source)
+    while heap != NONE and nodes[heap].key < nearest:
+        i, distance = index(nodes[heap].to), nodes[heap].key
+        heap = _pop(nodes, heap)
+        if clusters[i].done:
+            continue
+        clusters[i].done, e, j = 1, index(clusters[i].edges), index(0 if i == pool else pool)
+        while e != NONE or j <= pool - (i == pool):
+            via, to, toll = e, j, np.inf
+            if e != NONE:
+                to, e = index(net.edges[via].to), index(net.edges[via].next)
+                if not clusters[to].done and _cheapest(net, via) != NONE:
+                    toll = nodes[net.edges[via].heap].key
+            else:
+                toll, room = _pool_edge(net, quotas, j if i == pool else i, i != pool)
+                toll, j = toll if room > crumb else np.inf, j + 1
+            way, c = max(distance, distance + toll + prices[to] - prices[i]), clusters[to]
+            if way < min(c.reach, nearest):
+                if c.reach == np.inf:
+                    clusters[seen].seen, seen = to, seen + 1
+                c.reach, c.via, c.before = way, via, i
+                if c.surplus < -crumb:
+                    sink, nearest = to, way
+                else:
+                    top += 1
+                    heap = _push(nodes, top, heap, way, 0, to)
+    for n in range(seen):
+        i = index(clusters[n].seen)
+        if sink != NONE and clusters[i].done:
+            prices[i] += nearest - clusters[i].reach
+        clusters[i].reach, clusters[i].done = np.inf, 0
+    return sink
+
+
+@helper
+def _send(net: _Network, quotas: Quotas, source: int, sink: int) -> None:
+    """Move as much as can go along the way that the search found."""
+    clusters, pool = net.clusters, len(net.prices) - 1
+    amount, j = min(clusters[source].surplus, -clusters[sink].surplus), sink
+    while j != source:
+        i, e = index(clusters[j].before), clusters[j].via
+        if e == NONE:
+            amount = min(amount, _pool_edge(net, quotas, min(i, j), j == pool)[1])
+        else:
+            amount = min(amount, net.held[net.nodes[net.edges[e].heap].start])
+        j = i
+    clusters[source].surplus -= amount
+    clusters[sink].surplus += amount
+    j = sink
+    while j != source:
+        i, e = index(clusters[j].before), clusters[j].via
+        if e == NONE:
+            c, aim = clusters[min(i, j)], quotas.aim[min(i, j)]
+            c.quota += amount if j == pool else -amount
+            c.quota = aim if abs(c.quota - aim) < 1e-12 * aim else c.quota
+        else:
+            node = net.nodes[net.edges[e].heap]
+            if not net.held[node.to] > 0:
+                _offer(net, index(node.to), False)
+            net.held[node.start] -= amount
+            net.held[node.to] += amount
+        j = i
+
+
+@inline
+def _best_place(net: _Network, row: int) -> int:
+    best, lowest = 0, np.inf
+    for place in range(net.m):
+        i, score = net.ids[row * net.m + place], net.scores[row * net.m + place]
+        blur = 1e-13 * (score + abs(net.prices[i]))  # lets copies stay where they were
+        if i != NONE and score + net.prices[i] - blur <= lowest:
+            best, lowest = place, score + net.prices[i]
+    return best
+
+
+@helper
+def _build(net: _Network, weights: np.ndarray, quotas: Quotas, places: np.ndarray, links: np.ndarray) -> None:
+    """Give each point to its best cluster at the present prices, and set the quotas that go with those."""
+    ids, clusters, prices, m, pool = net.ids, net.clusters, net.prices, net.m, len(net.prices) - 1
+    for c in clusters:
+        c.surplus, c.reach, c.done, c.edges, c.slot, c.before = 0.0, np.inf, 0, NONE, NONE, NONE
+    for row in range(len(weights)):
+        best = _best_place(net, row)
+        c, places[row] = clusters[ids[row * m + best]], best
+        net.held[row * m + best] = weights[row]
+        c.surplus += weights[row]
+        links[row], c.before = c.before, row
+    for i in range(pool):
+        c, row = clusters[i], index(clusters[i].before)
+        while row != NONE:
+            if weights[row] > 0:
+                _offer(net, row * m + places[row], True)
+            row = index(links[row])
+        e = c.edges
+        while e != NONE:
+            clusters[net.edges[e].to].slot, e = NONE, net.edges[e].next
+        moved, low, high = prices[i] - prices[pool] - quotas.anchor[i], quotas.low[i], quotas.high[i]
+        low = high if moved > quotas.give else quotas.aim[i] if moved > -quotas.give else low
+        high = quotas.low[i] if moved < -quotas.give else quotas.aim[i] if moved < quotas.give else high
+        c.quota = min(max(c.surplus, low), high)
+        c.surplus -= c.quota
+        clusters[pool].surplus -= c.surplus
+
+
+@helper
+def _loosen(net: _Network) -> None:
+    """Move each price towards the middle of the range that keeps the labels, so that no border lies on a point."""
+    clusters, prices, k = net.clusters, net.prices, len(net.prices) - 1
+    for _ in range(24):
+        for c in clusters:
+            c.reach = c.quota = np.inf  # how far it can rise, and fall
+        for i in range(k):
+            e = index(clusters[i].edges)
+            while e != NONE:
+                j, top = net.edges[e].to, _cheapest(net, e)
+                slack = net.nodes[top].key + prices[j] - prices[i] if top != NONE else np.inf
+                clusters[i].reach, clusters[j].quota = (
+                    min(clusters[i].reach, slack),
+                    min(clusters[j].quota, slack),
+                )
+                e = index(net.edges[e].next)
+        for i in range(k):
+            if clusters[i].reach + clusters[i].quota < np.inf:
+                prices[i] += 0.4 * (clusters[i].reach - clusters[i].quota)
+
+
+@kernel
+def _solve(
+    net: _Network, weights: np.ndarray, quotas: Quotas, places: np.ndarray, parts: np.ndarray, loosen: bool
+) -> bool:
+    """Returns False if it ran out of nodes. The prices are then a better first guess."""
+    _build(net, weights, quotas, places, parts)
+    clusters, m, crumb = net.clusters, net.m, 0.0
+    for aim in quotas.aim:
+        crumb += 1e-9 * aim / len(clusters)
+    for source in range(len(clusters)):
+        while clusters[source].surplus > crumb:
+            # A search may use a node for each edge, and sending one for each place of each point that moves.
+            if net.used[0].nodes + net.used[0].edges + (m + 2) * len(clusters) > len(net.nodes):
+                return False
+            sink = _route(net, quotas, index(source), crumb)
+            if sink == NONE:
+                break
+            _send(net, quotas, index(source), sink)
+    for row in range(len(weights)):
+        places[row] = places[row] if weights[row] > 0 else _best_place(net, row)
+        for place in range(m):
+            if net.held[row * m + place] > net.held[row * m + places[row]]:
+                places[row] = place
+        parts[row] = net.held[row * m + places[row]] / weights[row] if weights[row] > 0 else 1.0
+    if loosen:
+        _loosen(net)
+    return True

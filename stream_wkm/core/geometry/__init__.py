@@ -1,0 +1,1 @@
+"""The space that points live in: metrics, scales, and what counts as far."""

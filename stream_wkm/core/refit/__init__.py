@@ -1,0 +1,1 @@
+"""When a running model searches for centres again, and how its ids carry over."""

@@ -1,0 +1,50 @@
+"""A long refit, worked out on another thread while events go on, and applied at a fixed count of them."""
+
+import os
+import time
+from concurrent.futures import Future, wait
+
+from stream_wkm.core.refit.refit import Occasion, Outcome, Refit
+from stream_wkm.core.state import State
+from stream_wkm.threads import in_background
+
+PAUSE = 1e8  # the work of a refit, in the units of `Refit.pass_work`, that the stream simply waits for
+#: The refit is given the events that take 1 / DRAG of its work, and may slow them by as much.
+DRAG = 6
+
+
+class Aside:
+    """No label depends on when the work is done. After a load it is done again, from the same copy of the state."""
+
+    def __init__(self, copy: State, occasion: Occasion, ready: int) -> None:
+        self.copy, self.occasion, self.ready = copy, occasion, ready
+        self._refit = Refit(copy, occasion)
+        self._future: Future[Outcome | None] | None = None
+        self._process = 0
+
+    @staticmethod
+    def delay(refit: Refit) -> int:
+        """The events that should pass while this refit is worked out, or 0 if it is short."""
+        state, rows = refit.state, refit.state.parts.sample.terms[0]["filled"]
+        if (
+            state.space.function or refit.passes * refit.pass_work < PAUSE
+        ):  # a user's function may not be thread-safe
+            return 0
+        return int(refit.passes * rows / DRAG) + 1
+
+    def _work(self) -> Future[Outcome | None]:
+        if self._future is None or self._process != os.getpid():  # a thread does not survive a fork
+            self._future, self._process = in_background(self._refit.outcome), os.getpid()
+        return self._future
+
+    def keep_pace(self, events: int, seconds: float) -> None:
+        """Wait a little, if the work has fallen behind the events. The latest of those took so many seconds."""
+        future, deadline = self._work(), time.perf_counter() + 2 * DRAG * seconds
+        passed = (events - self.copy.events) / (self.ready - self.copy.events)
+        while not future.done() and (left := deadline - time.perf_counter()) > 0:
+            if (search := self._refit.search) and search.spent > 1.5 * passed * search.budget:
+                return
+            wait([future], min(left, 0.001))
+
+    def outcome(self) -> Outcome | None:
+        return self._work().result()

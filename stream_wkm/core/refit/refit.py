@@ -1,0 +1,235 @@
+"""Fitting a model to its sample, deciding whether the result is worth moving for, and moving."""
+
+import logging
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_wkm.core.balance.backlog import tune
+from stream_wkm.core.balance.loads import resting_loads, update_factors
+from stream_wkm.core.batch.data import Data
+from stream_wkm.core.batch.search import Search, Solution
+from stream_wkm.core.batch.soft import stiffness
+from stream_wkm.core.geometry import outliers
+from stream_wkm.core.geometry.distance import Rule
+from stream_wkm.core.online import sample
+from stream_wkm.core.online.parts import OPEN
+from stream_wkm.core.online.sample import BORN, WEIGHT
+from stream_wkm.core.state import FROZEN, State
+
+log = logging.getLogger("stream_wkm")
+
+WORK = 8e8  # what one refit may spend, in multiplications or their like
+FEWEST_PASSES, MOST_PASSES = 16, 160
+RESCALE = 1.25  # a scale that is still open is changed once it is off by this factor
+SCALE_EVENTS = 32_000  # after which a feature's scale is frozen
+CONFIDENCE = 8  # after a refit, centres move as if they had seen at most so many times the sample
+
+
+class Occasion(IntEnum):
+    SURVEY = 0  # only measure what is usual
+    START = 1  # the centres are provisional, so any better ones will do
+    PLANNED = 2  # in case of a poor optimum
+    FAR = 3  # outliers have come to carry real weight
+    CHANGED = 4  # the stream has been otherwise for long enough that what came before can be forgotten
+
+
+#: By how much a fit must be better than the model. A refit moves labels, so small gains are not worth it.
+BAR = {Occasion.START: 1.0, Occasion.PLANNED: 1.025, Occasion.FAR: 1.025, Occasion.CHANGED: 1.08}
+
+
+class Usual(NamedTuple):
+    """What a sample says of its events, under a rule."""
+
+    cost: float  # the mean
+    stray: float  # the cost beyond which one is unusual
+    far: float  # and an outlier
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ratios: np.ndarray  # by which to multiply the scales
+    measured: np.ndarray  # the features whose scales were measured
+    heaviest: float  # a weight in the sample beyond this was absurd
+    usual: Usual
+    solution: Solution | None  # None to keep the model's own rule
+    ballast: float  # the events that the counts should weigh at least
+
+
+def due_ratios(state: State, points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What brings each open scale to a standard deviation of 1, if any is far off. And which could be measured."""
+    ratios, measured = np.ones(state.space.dimensions), np.zeros(len(state.varied), bool)
+    if state.space.scaled and (state.varied != FROZEN).any():
+        deviations = outliers.deviations(points, weights, state.params.outlier_distance)
+        measured = (state.varied != FROZEN) & (deviations > 1e-60 * state.space.scales)
+        off = (np.maximum(deviations, 1 / np.maximum(deviations, 1e-300)) > RESCALE) | (state.varied == 0)
+        if (off & measured).any() or not state.watch["started"]:
+            ratios[measured] = 1 / deviations[measured]
+    return ratios, measured
+
+
+def inliers(state: State, data: Data, rng: np.random.Generator) -> tuple[Data, float]:
+    """The data without its outliers, and the cost from which they were told."""
+    if not (reach := state.params.outlier_distance):
+        return data, math.inf
+    outside, far = outliers.find_outliers(
+        data.space, data.rows, data.weights, reach, outliers.real_weight(state.targets), rng
+    )
+    return data.take(np.flatnonzero(~outside)) if outside.any() else data, far
+
+
+def usual_of(state: State, data: Data, rule: Rule, far: float) -> Usual:
+    costs = data.costs(rule.centers, data.labels(rule))
+    cost, edge = data.mean(costs), outliers.quantile(costs, data.weights)
+    # In many dimensions all costs are alike, and those of a fit's own sample are lower than the stream's.
+    return Usual(cost, max(edge, 1.5 * cost), max(far, (state.params.outlier_distance or 0.0) ** 2 * edge))
+
+
+class Refit:
+    """Reads the state, and changes nothing. Its outcome depends on nothing else, so it can be worked out anywhere."""
+
+    def __init__(self, state: State, occasion: Occasion) -> None:
+        self.state, self.occasion = state, occasion
+        self.search: Search | None = None
+        rows, (k, d) = int(state.parts.sample.terms[0]["filled"]), state.rule.centers.shape
+        self.pass_work = rows * (k * d / 8 + 2 * k + 24 * d + 400)
+        full = rows == len(state.parts.sample.rows) and not state.space.function
+        passes = min(WORK / max(1, self.pass_work), MOST_PASSES, 24 + 8 * k) if full else 0
+        self.passes = max(passes, FEWEST_PASSES) if occasion else 2
+
+    def outcome(self) -> Outcome | None:
+        state, rng = self.state, self.state.rng()
+        rows = sample.held(
+            state.parts.sample, state.watch["onset"] if self.occasion == Occasion.CHANGED else -np.inf
+        )
+        if not len(rows):
+            return None
+        heaviest = outliers.heaviest_usual(rows[:, WEIGHT], state.params.outlier_distance)
+        points, weights = np.ascontiguousarray(rows[:, :WEIGHT]), np.minimum(rows[:, WEIGHT], heaviest)
+        ratios, measured = due_ratios(state, points, weights)
+        rescaled = (ratios != 1).any()
+        everything = Data(state.space, points * ratios if rescaled else points, weights)
+        data, far = inliers(state, everything, rng)
+        rule = state.rule._replace(centers=state.rule.centers * ratios)
+        solution = None
+        if self.occasion:
+            self.search = Search(state.aim, data, rng, self.passes)
+            recent = everything.take(np.argsort(rows[:, BORN], kind="stable")[-max(1, len(rows) // 3) :])
+            solution = self._better(self.search, rule, ratios, recent, rescaled)
+        rule = solution.rule if solution else rule
+        heavy = ballast(state, data, rule) if solution else 0.0
+        return Outcome(ratios, measured, heaviest, usual_of(state, data, rule, far), solution, heavy)
+
+    def _better(
+        self, search: Search, rule: Rule, ratios: np.ndarray, recent: Data, forced: bool
+    ) -> Solution | None:
+        state, occasion, k = self.state, self.occasion, search.k
+        old = (state.calm_centers if state.watch["onset"] else state.rule.centers) * ratios
+        seeds = state.params.init if isinstance(state.params.init, str) else "k-means++"
+        if occasion == Occasion.START:
+            near = search.polish(rule, 3) if len(search.data) > 4 * k else None
+            fresh = search.explore(seeds, old=old)
+            best = near if near and near.score < 1.01 * fresh.score else fresh
+            return search.renumber(best, old, state.targets)
+        # A fit must also gain more than fitting the sample's own quirks would.
+        bar, own = BAR[occasion] + 4 * k / len(search.data), search.judge(rule)
+        near = search.relocate(search.polish(rule, 2), 0.45)
+        fresh = search.explore(seeds, old=old)
+        best = fresh if fresh.score * BAR[Occasion.PLANNED] < near.score else near
+        if not forced:
+            if best.score * bar >= own.score:
+                return None
+            # Old events may be of a kind that has gone, so the latest must not lose by it.
+            if (
+                occasion == Occasion.PLANNED
+                and search.judge(best.rule, recent).score > search.judge(rule, recent).score
+            ):
+                return None
+        return search.renumber(best, old, state.targets)
+
+
+def ballast(state: State, data: Data, rule: Rule) -> float:
+    """The events that the counts should weigh at least, for the soft rule to hold steady around a fitted rule."""
+    params, power, k = state.params, state.aim.power, len(state.targets)
+    if not (power > 0 and len(data) >= 8 * k > 8):
+        return 0.0
+    # Loads swing unless the counts outweigh the factors' lag, and jitter unless they outweigh chance.
+    full = state.parts.sample.terms[0]["filled"] == len(state.parts.sample.rows)
+    events = stiffness(data, rule, power) * max(
+        2 * params.batch_size / max(1 - params.beta, 0.01), 600 * k * full
+    )
+    return min(events, state.events / max(state.pace["halvings"], 1e-9) / math.log(2))
+
+
+def apply(state: State, occasion: Occasion, outcome: Outcome) -> None:
+    """Make the model what a refit found."""
+    parts, watch, pace = state.parts, state.watch, state.pace
+    if (outcome.ratios != 1).any():
+        for points in (
+            *state.places().values(),
+            parts.sums,
+            parts.sample.rows[:, :WEIGHT],
+            state.homes,
+            state.space.scales,
+        ):
+            points *= outcome.ratios
+    state.varied[outcome.measured & (state.varied == 0)] = state.events
+    state.varied[(state.varied > 0) & (state.events - state.varied >= SCALE_EVENTS)] = FROZEN
+    if occasion <= Occasion.START and parts.sample.rows[:, WEIGHT].max() > outcome.heaviest:
+        _forget_absurd_weights(state, outcome.heaviest)
+    pace["usual"], pace["far"] = outcome.usual.stray, outcome.usual.far
+    if outcome.solution is None:
+        return
+    if occasion == Occasion.CHANGED:
+        _forget(state, int(watch["onset"]))
+    install(state, outcome.solution, outcome.ballast)
+    watch["refits"] += 1
+    watch["distortion"] = outcome.usual.cost
+    if occasion == Occasion.START:
+        state.start_centers[:] = state.last_centers[:] = state.calm_centers[:] = state.rule.centers
+    elif len(revived := np.flatnonzero(state.starved * outcome.solution.masses)):
+        watch["revived"] += len(revived)
+        names = [state.label_of[i] for i in revived]
+        log.info("event %d: revived the clusters that had stopped receiving events: %s", state.events, names)
+    state.starved[:] = 0
+
+
+def install(state: State, solution: Solution, ballast: float) -> None:
+    """Replace the rule with a fitted one. The open mini-batch is taken to be in the fit."""
+    parts, rule, loads, aim = state.parts, state.rule, state.parts.loads, state.aim
+    rule.centers[:], rule.gains[:] = solution.rule.centers, solution.rule.gains
+    rule.prices[:] = solution.rule.prices - solution.rule.prices.min()
+    unit = parts.backlog.terms[0]["unit"] or 1.0
+    weight = max(min(parts.sample.terms[0]["weight"], CONFIDENCE * len(solution.ids) / unit), ballast / unit)
+    shares = aim.targets * resting_loads(rule.gains, aim.targets, aim.power) if aim.power else solution.masses
+    loads["count"] = shares * (weight / shares.sum())
+    parts.sums[:] = parts.tallies[OPEN]["mass"] = 0.0
+    update_factors(loads, rule, 0.0 if state.pace["exact"] else state.params.alpha, 0.0)
+    state.pace["seeded"] = len(loads)
+    state.watch["epoch"] += 1
+    tune(parts.backlog)
+
+
+def _forget_absurd_weights(state: State, heaviest: float) -> None:
+    """The first events were learnt before it was known what a usual weight is."""
+    parts, rows = state.parts, sample.held(state.parts.sample)
+    rows[:, WEIGHT] = weights = np.minimum(rows[:, WEIGHT], heaviest)
+    sample.refill(parts.sample, rows, weights.sum(), state.rng())
+    parts.loads["count"] = parts.loads["received"] = parts.loads["owed"] = state.targets * weights.sum()
+    parts.tallies[:], parts.sums[:], parts.backlog.terms["flow"] = 0, 0.0, 0.0
+    parts.backlog.clusters[["backlog", "taken", "swing"]] = 0.0
+    parts.backlog.terms[["unit", "typical"]] = state.events / weights.sum(), 1.0
+
+
+def _forget(state: State, onset: int) -> None:
+    """Leave the model as if the stream had begun at this count of events."""
+    parts, rows = state.parts, sample.held(state.parts.sample, onset)
+    part = rows[:, WEIGHT].sum() / parts.sample.rows[:, WEIGHT].sum()
+    old = parts.sample.rows[:, BORN] < onset
+    parts.sample.rows[:, WEIGHT] *= ~old / part
+    parts.sample.terms["weight"] *= part
+    state.pace["age"] *= part
+    parts.backlog.terms["memory"] *= part

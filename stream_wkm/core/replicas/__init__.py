@@ -1,0 +1,1 @@
+"""Several processes that label from one model, and teach it through their reports."""
