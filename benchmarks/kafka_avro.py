@@ -39,8 +39,10 @@ def main():
         flags = f"{rig.FLAGS} --schema-registry {url} --kafka-client"
         contenders = {
             "confluent-kafka's serializers + scikit-learn script": lambda: rig.peer(pipeline, "avro", url),
-            "stream-wkm[avro], exactly once": lambda: pipeline.start(f"{flags} kafka-python"),
-            "stream-wkm[avro,fast], exactly once": lambda: pipeline.start(f"{flags} confluent-kafka"),
+            "stream-wkm[avro] with kafka-python, exactly once": lambda: pipeline.start(
+                f"{flags} kafka-python"
+            ),
+            "stream-wkm[avro], exactly once": lambda: pipeline.start(f"{flags} confluent-kafka"),
         }
         rounds = [
             [rig.race(pipeline, start, size.events, size.seconds) for start in contenders.values()]

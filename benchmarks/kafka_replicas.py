@@ -104,6 +104,18 @@ def balance(broker, events):
     rig.print_table(header, rows)
 
 
+def kills(broker, events):
+    """A stationary topic whose partitions are regions, with a replica killed and replaced in each fifth."""
+    X, rows = mixture(np.random.default_rng(0), 2, rig.K, events).X.round(4), []
+    for live in (True, False):
+        with Pipeline(broker, partitions=6) as pipeline:
+            fleet = Fleet(pipeline, f"{replicas.QUICK} {EXACT} --checkpoint-interval 0.2")
+            ids = replicas.through_kills(fleet, X, replicas.regions(X, 6), RATE if live else None, 4)
+        spans = [replicas.loads(part, [1] * rig.K) for part in (ids[events // 2 :], ids)]
+        rows.append(["live" if live else "backlog", *(f"{s.min():.3f} to {s.max():.3f}" for s in spans)])
+    rig.print_table(["3 replicas, 4 kills", "loads, second half", "loads, all"], rows)
+
+
 def cost(broker, events):
     backlog, rows = 12 * events, []
     with Pipeline(broker, partitions=6) as pipeline:
@@ -125,9 +137,9 @@ def cost(broker, events):
 
 
 def main():
-    parts = {"faults": faults, "balance": balance, "cost": cost}
+    parts = {"faults": faults, "balance": balance, "kills": kills, "cost": cost}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=parts, help="all three by default")
+    parser.add_argument("part", nargs="?", choices=parts, help="all by default")
     parser.add_argument(
         "--events", type=int, default=400_000, help="of each balance run; the others scale with it"
     )

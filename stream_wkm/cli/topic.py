@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from stream_wkm.cli.drive import drive
 from stream_wkm.cli.files import open_sink
+from stream_wkm.core.params import Params
 from stream_wkm.formats.base import FormatOptions
 from stream_wkm.service.config import Config, ConfigError
 from stream_wkm.service.job import Plan
-from stream_wkm.service.settings import KAFKA, MODEL
+from stream_wkm.service.settings import KAFKA
 from stream_wkm.transports.base import Interrupted, Transport, TransportError
 from stream_wkm.transports.kafka.agreement import Agreement
 from stream_wkm.transports.kafka.options import KafkaOptions
@@ -41,10 +42,8 @@ def label_topic(config: Config, plan: Plan, arguments: Namespace) -> None:
         parts = (options, fields, rejects.write, arguments.stop, interval)
         transport: Transport
         if options.state_topic:
-            model = {setting.name: config[setting.name] for setting in MODEL}
-            transport = ReplicaTransport(
-                *parts, Agreement(options, model, asdict(fields) | {"clock": plan.clock})
-            )
+            rest = asdict(fields) | {"clock": plan.clock}
+            transport = ReplicaTransport(*parts, Agreement(options, Params(**plan.params), rest, plan.resize))
         else:
             transport = KafkaTransport(*parts)
         drive(transport, config, plan, arguments, options.dead_letter_topic or rejects.name)

@@ -4,6 +4,7 @@ import itertools
 import re
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import orjson
@@ -103,6 +104,25 @@ def feed_live(pipeline, points, partitions, rate, meanwhile=lambda: None):
         time.sleep(max(0, start + at / rate - time.monotonic()))
         pipeline.feed_points(points[at : at + step], partitions[at : at + step])
         meanwhile()
+
+
+def through_kills(fleet, points, partitions, rate, kills):
+    """Label points with three replicas, of which one is replaced now and then. With no rate, as a backlog."""
+    pipeline = fleet.pipeline
+    with ThreadPoolExecutor(1) as pool:
+        if rate:
+            fleet.add(3)
+            pool.submit(feed_live, pipeline, points, partitions, rate)
+        else:
+            pipeline.feed_points(points, partitions)
+            fleet.add(3)
+        for turn in range(1, kills + 1):
+            due = turn * len(points) / (kills + 1)
+            eventually(lambda due=due: sum((pipeline.committed() or {}).values()) >= due, 120)
+            fleet.kill(fleet.merger() if turn % 2 else fleet.replicas[0])
+            fleet.add()
+    fleet.stop()
+    return labels(pipeline)
 
 
 def labels(pipeline):

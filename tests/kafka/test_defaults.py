@@ -85,8 +85,9 @@ def test_after_a_mistyped_feature_the_corrected_command_labels_everything(pipeli
 
 
 def test_work_that_outlasts_a_transaction_makes_progress(pipeline):
-    pipeline.feed(5000)
-    pipeline.run("--transaction-timeout 1 --checkpoint-interval 0.5", slow=1.7)
+    pipeline.feed(300)
+    log = pipeline.run("--transaction-timeout 1", slow=1.7)
+    assert log.count("trying again") == 1
     pipeline.assert_exactly_once()
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kafka.admin import ConfigResource
 
 from tests.kafka import security
 from tests.kafka.fleet import Fleet
@@ -31,8 +32,8 @@ def test_tokens_by_client_credentials_are_renewed_and_never_shown(each, certific
 
     def issue(path, body):
         assert (path, body) == ("/token", b"grant_type=client_credentials&scope=kafka")
-        issued.append(security.token(life=3)[0])
-        return 200, json.dumps({"access_token": issued[-1], "expires_in": 3}).encode()
+        issued.append(security.token(life=2)[0])
+        return 200, json.dumps({"access_token": issued[-1], "expires_in": 2}).encode()
 
     with Guarded(certificates, issue) as issuer:
         flags = (
@@ -43,12 +44,16 @@ def test_tokens_by_client_credentials_are_renewed_and_never_shown(each, certific
         assert "no token (status 401)" in each.fail(1, flags, env={"STREAM_WKM_SASL_PASSWORD": "wrong"})
         each.feed(30)
         each.drain(daemon := each.start(flags, env=SECRET))
-        time.sleep(4)  # idle for longer than a token lasts
+        time.sleep(2.5)  # idle for longer than a token lasts
         each.feed(30)
+        each.drain(daemon)
+        issuer.down = True
+        each.feed(30)
+        wait_for(daemon, "status 503")
+        issuer.down = False
         log = each.finish(daemon)
     each.assert_exactly_once()
     assert len(issued) > 1
-    assert "warning" not in log
     saved = log.encode() + b"".join(path.read_bytes() for path in each.folder.iterdir())
     assert not any(secret.encode() in saved for secret in (PASSWORD, *issued))
 
@@ -91,6 +96,15 @@ def test_a_limit_that_the_user_may_not_see_is_learnt(broker, workdir, client):
         log = pipeline.run(f"{tenant(broker)} {pipeline.dead_letters()}")
         assert "(1 too_long)" in log
         pipeline.assert_exactly_once()
+
+
+def test_a_state_topic_is_created_without_the_settings_that_the_broker_refuses(pipeline):
+    fleet = Fleet(pipeline)
+    fleet.add(patch={"cluster.SEGMENTS": {"segment.bytes": "1"}})
+    found = pipeline.broker.admin.describe_configs([ConfigResource("TOPIC", fleet.topic)])["topic"][
+        fleet.topic
+    ]
+    assert found.keys() == {"cleanup.policy", "delete.retention.ms"}
 
 
 def test_replicas_work_with_few_rights_and_a_model_larger_than_a_message(broker, workdir):

@@ -124,7 +124,7 @@ def trip_class(more=""):
 def test_protobuf_comes_out_as_it_came_plus_the_label_from_a_descriptor_or_a_text(
     pipeline, registry, client, cli
 ):
-    Trip, Labelled = trip_class(), trip_class("int64 cluster = 18000; double cluster_distance = 18001;")
+    Trip, Labelled = trip_class(), trip_class("int64 cluster = 18000; repeated int64 cluster_top = 18001;")
     events = [
         {
             "id": i,
@@ -141,7 +141,7 @@ def test_protobuf_comes_out_as_it_came_plus_the_label_from_a_descriptor_or_a_tex
         pipeline.send(as_text + b"\x02\x02" + Trip(**event).SerializeToString())
     pipeline.flush()
     plain = [{"geo": event["geo"], "v": event["v"]} for event in events]
-    pipeline.run(f"--schema-registry {registry} " + (flags := "--features geo.lat,v --extra-fields distance"))
+    pipeline.run(f"--schema-registry {registry} " + (flags := "--features geo.lat,v --top 2"))
     added = labels_of_a_file(cli, plain, flags)
     expected = [Labelled(**event, **more) for event, more in zip(events, added, strict=True)]
     assert received(pipeline, ProtobufDeserializer(Labelled, {}, client)) == expected

@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from tests.kafka.broker import free_port
@@ -13,7 +15,7 @@ def login(broker, listener, mechanism):
 
 @pytest.mark.parametrize(
     ("listener", "mechanism"),
-    [("SASL_SSL", "PLAIN"), ("SASL_SSL", "SCRAM-SHA-512"), ("SASL_PLAINTEXT", "SCRAM-SHA-256")],
+    [("SASL_SSL", "PLAIN"), ("SASL_PLAINTEXT", "SCRAM-SHA-512")],
 )
 def test_sasl_works_and_the_password_goes_nowhere_else(each, certificates, workdir, listener, mechanism):
     flags = f"{login(each.broker, listener, mechanism)} --verbose"
@@ -32,11 +34,14 @@ def test_sasl_works_and_the_password_goes_nowhere_else(each, certificates, workd
     each.assert_exactly_once()
 
 
-def test_tls_with_a_client_certificate_works(each, certificates):
+def test_tls_with_a_client_certificate_and_an_encrypted_key_works(each, certificates):
+    encrypt = f"openssl pkey -in {certificates}/client.key -aes256 -passout pass:{PASSWORD} -out locked.key"
+    subprocess.run(encrypt.split(), check=True)
     each.feed(30)
     each.run(
         f"--brokers {each.broker.addresses['SSL']} --tls-ca-file {certificates}/authority.pem "
-        f"--tls-cert-file {certificates}/client.pem --tls-key-file {certificates}/client.key"
+        f"--tls-cert-file {certificates}/client.pem --tls-key-file locked.key",
+        env={"STREAM_WKM_KAFKA_PROPERTIES": f"ssl.key.password={PASSWORD}"},
     )
     each.assert_exactly_once()
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from stream_wkm.core.params import FIXED, ParamError
+from stream_wkm.core.params import FIXED, ParamError, Params
 from stream_wkm.transports.kafka.options import KafkaOptions
 
 _ONLY_AT_THE_START = ("init", "seed")
@@ -15,13 +15,15 @@ _SHARED_OPTIONS = ("group", "input_topic", "output_topic", "dead_letter_topic", 
 class Agreement:
     """This replica's side. Once admitted it follows the others' model settings, which a reload can change."""
 
-    def __init__(self, options: KafkaOptions, model: Mapping[str, Any], rest: Mapping[str, Any]) -> None:
-        self.settings = comparable(
-            {**model, **rest, **{key: getattr(options, key) for key in _SHARED_OPTIONS}}
+    def __init__(self, options: KafkaOptions, params: Params, rest: Mapping[str, Any], resize: bool) -> None:
+        model = comparable(params.as_dict())
+        self.settings = model | comparable(
+            {**rest, **{key: getattr(options, key) for key in _SHARED_OPTIONS}}
         )
         #: These settings are yet to replace the shared ones.
         self.retuning = options.retune
-        self._topic, self._of_model = options.state_topic, [*comparable(model)]
+        self._topic, self._of_model = options.state_topic, [*model]
+        self._resize = resize
         self._admitted = False
 
     @property
@@ -34,10 +36,18 @@ class Agreement:
 
     def check(self, shared: Mapping[str, Any]) -> None:
         for name in self.differences(shared):
-            fixed = name in _NEVER_RETUNED
-            if (self._admitted and name in self._of_model) or (self.retuning and not fixed):
+            if self._admitted and name in self._of_model:
                 continue
-            remedy = "use a new --state-topic and --group" if fixed else "restart them all with --retune"
+            if name in _NEVER_RETUNED:
+                remedy = "use a new --state-topic and --group"
+            elif name == "n_clusters":
+                if isinstance(self.settings["shares"], dict) or (self.retuning and self._resize):
+                    continue  # a roster speaks for itself
+                remedy = "restart them all with --retune --resize"
+            elif self.retuning:
+                continue
+            else:
+                remedy = "restart them all with --retune"
             raise ParamError(
                 name,
                 f"is {_show(self.settings[name])}, but the replicas of state topic {self._topic} have "

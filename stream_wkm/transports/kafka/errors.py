@@ -4,6 +4,7 @@ from stream_wkm.transports.base import Interrupted, TransportError
 from stream_wkm.transports.kafka.options import KafkaOptions
 
 OVERSIZED = (10, 18)  # MESSAGE_TOO_LARGE, RECORD_LIST_TOO_LARGE
+LOGIN_REFUSED = 58  # SASL_AUTHENTICATION_FAILED
 _REMEDIES = {
     # INCONSISTENT_GROUP_PROTOCOL
     23: "group {o.group} is in use by another kind of consumer; give this run a --group of its own",
@@ -27,8 +28,7 @@ _REMEDIES = {
     "pass --guarantee at-least-once",
     # INVALID_TRANSACTION_TIMEOUT
     50: "the broker does not allow transactions of {o.transaction_timeout:g} s; lower --transaction-timeout",
-    # SASL_AUTHENTICATION_FAILED
-    58: "the broker refuses the {credentials}",
+    LOGIN_REFUSED: "the broker refuses the {credentials}",
     # FENCED_INSTANCE_ID
     82: "a second process with the same host name and checkpoint folder has taken over group {o.group}; "
     "run only one, or give each replica a folder of its own and --state-topic",

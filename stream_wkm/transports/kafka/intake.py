@@ -175,7 +175,7 @@ class Interleaved:
         def mixed(column: Any, rows: np.ndarray = order) -> Any:
             return None if column is None else column.take(rows, axis=0)
 
-        labels = self._model.learn(mixed(X), mixed(w), details)
+        labels = self._model.learn(mixed(X), mixed(w), details, mixed(t), top)
         back = np.empty_like(order)
         back[order] = np.arange(len(order))
         return Labels._make(mixed(column, back) for column in labels)

@@ -79,8 +79,9 @@ def find_checkpoint(
     fallback = "go on from the group's offsets with " + (
         "the newest model here" if names else "the start model"
     )
-    if noted(committed, NEW_MODEL) is not None:
-        return None
+    if noted(committed, NEW_MODEL) is not None:  # then only a model from elsewhere can be meant
+        newest = folder.newest() if folder else None
+        return newest if newest and not Position.from_json(newest.position) else None
     if topic := noted(committed, IN_STATE_TOPIC):
         if topic == options.state_topic:
             cause, remedy = f"state topic {topic} has lost the model of {group}", "restore the topic"

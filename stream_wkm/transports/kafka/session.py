@@ -14,7 +14,7 @@ from stream_wkm.transports.base import Interrupted, TransportError
 from stream_wkm.transports.kafka import kafka_python
 from stream_wkm.transports.kafka.client import REPLICA, Client, Consumer, Login, Messages, Producer
 from stream_wkm.transports.kafka.cluster import Cluster, Topic, Watcher
-from stream_wkm.transports.kafka.errors import OVERSIZED, translate
+from stream_wkm.transports.kafka.errors import LOGIN_REFUSED, OVERSIZED, translate
 from stream_wkm.transports.kafka.limits import Limits
 from stream_wkm.transports.kafka.messages import wire_sizes
 
@@ -267,6 +267,8 @@ class Session:
         except Exception as error:
             if not (explained := self._client.explain(error) or kafka_python.explain(error)):
                 raise
+            if explained[0] == LOGIN_REFUSED:  # a token or password has run out; a new login will tell
+                raise Interrupted(f"cannot {doing}: the broker no longer accepts the login") from None
             if explained[0] not in OVERSIZED:
                 raise translate(*explained, self.options, doing) from None
             if self._alone:

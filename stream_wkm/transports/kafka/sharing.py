@@ -16,7 +16,7 @@ import numpy as np
 from stream_wkm.checkpoint import Checkpoint, CheckpointError, Folder
 from stream_wkm.core.model import Model
 from stream_wkm.core.params import ParamError
-from stream_wkm.core.replica import Replica
+from stream_wkm.core.replicas.replica import Replica
 from stream_wkm.formats.base import Batch
 from stream_wkm.transports.base import Sample
 from stream_wkm.transports.kafka import messages
@@ -125,6 +125,8 @@ class Sharing:
             self._origin = recovered.path.name if recovered and recovered.path else None
         self.replica.own({p: self._topic.get(f"{TALLY}{p}") for p in self._owned})
         self._publish = self._merging and (not shared or shared[0]["settings"] != agreement.settings)
+        if self._publish and shared:
+            self.replica.retune(agreement.model_settings)
         self._saved, self._urgent, self._sent_model, self._settled = {}, False, None, set()
         self._model_bytes = 0
         self._unmerged = True  # the last merger may have left tallies behind
@@ -153,13 +155,16 @@ class Sharing:
 
     def propose(self, changes: Mapping[str, Any]) -> None:
         """Ask the merger to give the next version these settings."""
+        self.replica.model.preview(changes)  # which refuses what the merger would
         self._proposals[f"{PROPOSAL}{secrets.token_hex(8)}"] = comparable(changes)
 
     def record(self, batch: Batch, ids: np.ndarray) -> None:
         self._events += len(ids)
         self._messages += len(batch.chunk.origin.values)
         if len(ids):
-            self.replica.record(messages.input_partitions(batch), batch.points, batch.weights, ids)
+            self.replica.record(
+                messages.input_partitions(batch), batch.points, batch.weights, ids, batch.times
+            )
 
     @property
     def credit(self) -> int:
@@ -234,11 +239,11 @@ class Sharing:
         self._settled.add(key)
         self._topic.send(key, None)
         try:
-            model = self.replica.retune(changes := proposal[0]["changes"])  # type: ignore[attr-defined]
+            model = self.replica.retune(proposal[0]["changes"])
         except ParamError as error:  # it suited the version that its replica had
             log.error("a replica's reload is refused, so nothing has changed: %s", error)
             return None
-        self._agreement.settings |= changes
+        self._agreement.settings |= comparable(self.replica.model.params.as_dict())
         return model
 
     def _merged(self) -> Record | None:

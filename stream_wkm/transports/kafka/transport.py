@@ -150,7 +150,7 @@ class KafkaTransport:
     def start(self, model: Model) -> None:
         options, self._model = self._options, model
         self._trial = None if model.events or options.accept_gap else Trial(options.input_topic)
-        k, outputs = len(model.params.names), self._session.topics[options.output_topic].partitions
+        k, outputs = model.params.n_clusters, self._session.topics[options.output_topic].partitions
         if options.partition_by == "cluster" and k % outputs:
             log.warning(
                 "%d clusters cannot load %d partitions evenly; make -k a multiple of that", k, outputs
@@ -178,7 +178,7 @@ class KafkaTransport:
 
     def _poll(self, limit: int = POLL_MESSAGES) -> Messages:
         left = self._next_commit - time.monotonic() if self._uncommitted() else POLL_SECONDS
-        by_timestamp = getattr(self._model.params, "timed", False) and not self._fields.time
+        by_timestamp = self._model.params.timed and not self._fields.time
         polled = self._intake.take(min(max(left, 0), POLL_SECONDS), limit, by_timestamp)
         if not polled.values:
             # Markers and aborted messages at the input's end would count as lag, and later as expired input.
@@ -193,7 +193,7 @@ class KafkaTransport:
         return Interleaved(self._model, messages.input_partitions(batch))
 
     def retune(self, changes: Mapping[str, Any]) -> None:
-        self._model.retune(changes)  # type: ignore[arg-type]
+        self._model.retune(changes)
 
     def write(self, batch: Batch, ids: np.ndarray, output: Output) -> None:
         if len(ids):
