@@ -19,17 +19,22 @@ features: [lat, lon]          # names, paths such as geo.lat, or one vector fiel
 # top: 0                      # also add this many of the best labels, in order
 # labels_only: false
 
-## Model. A checkpoint fixes n_clusters, metric and standardize; the rest may change at a restart.
+## Model. A checkpoint fixes metric and standardize; the rest may change at a restart, or on SIGHUP.
 n_clusters: 8
 # balance: soft               # or exact
-# shares: [2, 2, 1, 1, 1, 1, 1, 1]
+# shares: [2, 2, 1, 1, 1, 1, 1, 1]   # or a roster in place of n_clusters: {ada: 2, ben: 1}
+# window: 8h                  # even out loads within each such span, or each 5000 events
+# window_start: "06:00"
+# time_zone: UTC
 # max_load: 1.1               # a hard cap on load over target
+# burst: 32                   # events that a cluster may take at once beyond the cap
 # metric: euclidean           # or haversine, cosine, manhattan
 # standardize: false
 # labels: [a, b, c, d, e, f, g, h]
 # alpha: 3                    # strength of soft balance; 0 is plain k-means
 # beta: 0.9                   # inertia of the scaling factors
-# half_life: 500000           # in events; none never forgets
+# half_life: 500000           # in events, or a duration such as 30d; none never forgets
+# outlier_distance: 10        # in usual distances; none marks no outliers
 # batch_size: 256
 # init: k-means++             # or random, or a list of start centres
 # seed: 0
@@ -71,5 +76,6 @@ n_clusters: 8
 
 ## The fit command
 # max_iter: 200
-# tol: 0.0001
-# n_init: 4
+# tol: none                   # none chooses by the size of the job
+# n_init: none                # the same
+# min_load: 0.9               # the least load over target

@@ -15,6 +15,7 @@ import numpy as np
 import orjson
 
 COMMAND = (sys.executable, "-m", "stream_wkm")
+PEER_IMPORT = "from sklearn.cluster import MiniBatchKMeans"
 DIMENSIONS, CLUSTERS, BLOCK = 16, 32, 100_000
 FEATURES = [f"f{j}" for j in range(DIMENSIONS)]
 
@@ -71,9 +72,9 @@ def first_label(event: bytes, **variables: str) -> float:
         return time.perf_counter() - began
 
 
-def help_time() -> float:
+def time_to_run(*command: str) -> float:
     began = time.perf_counter()
-    subprocess.run([*COMMAND, "run", "--help"], stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - began
 
 
@@ -86,10 +87,14 @@ def waits(daemon: Daemon, events: list[bytes]) -> str:
 
 
 def start(events: list[bytes], folder: str, size: int) -> Iterator[Row]:
-    yield "`--help`, median of 5", f"{statistics.median(help_time() for _ in range(5)):.2f} s"
-    yield "First label, first start ever", f"{first_label(events[0], NUMBA_CACHE_DIR=folder):.1f} s"
+    usage = statistics.median(time_to_run(*COMMAND, "run", "--help") for _ in range(5))
+    yield "`--help`, median of 5", f"{usage:.2f} s"
+    peer = statistics.median(time_to_run(sys.executable, "-c", PEER_IMPORT) for _ in range(5))
+    yield "Importing scikit-learn's `MiniBatchKMeans`, median of 5", f"{peer:.2f} s"
+    cold = first_label(events[0], NUMBA_CACHE_DIR=folder)
+    yield "First label, first start ever", f"{cold:.1f} s, {cold / peer:.1f} times that import"
     warm = statistics.median(first_label(events[0], NUMBA_CACHE_DIR=folder) for _ in range(5))
-    yield "First label, warm start, median of 5", f"{warm:.2f} s"
+    yield "First label, warm start, median of 5", f"{warm:.2f} s, {warm / peer:.1f} times that import"
 
 
 def latency(events: list[bytes], folder: str, size: int) -> Iterator[Row]:
@@ -119,7 +124,7 @@ def memory(events: list[bytes], folder: str, size: int) -> Iterator[Row]:
 def main() -> None:
     parts = {part.__name__: part for part in (start, latency, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=50_000_000, help="length of the run for memory")
+    parser.add_argument("--events", type=int, default=10_000_000, help="length of the run for memory")
     parser.add_argument("--only", choices=parts)
     arguments = parser.parse_args()
     events = make_events()

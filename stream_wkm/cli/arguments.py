@@ -115,6 +115,13 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     fit = command("fit", "fit:fit", "cluster a whole file offline", _FIT)
     fit.add_settings({**common, "model": MODEL, "fitting": FITTING, "logging": LOGGING})
 
+    example = "  stream-wkm preview state --shares ada=2,ben=1,cy=1"
+    preview = command("preview", "preview:preview", "show what a change of roster would move", example)
+    preview.add_settings({"model": MODEL})
+    preview.usage = "%(prog)s [DIR] [options]"
+    preview.add_argument("checkpoint", nargs="?", metavar="DIR", help="checkpoint folder or file")
+    preview.add_argument("--json", action="store_true", help="write JSON in place of a table")
+
     inspect = command("inspect", "show:inspect", "describe a checkpoint", "  stream-wkm inspect state")
     form = inspect.add_mutually_exclusive_group()
     form.add_argument(

@@ -6,6 +6,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
 from stream_wkm.checkpoint import Folder
 from stream_wkm.cli.files import report_rejects
@@ -19,15 +20,22 @@ from stream_wkm.service.job import Plan
 from stream_wkm.service.loop import Loop, Update
 from stream_wkm.service.monitor import Monitor
 from stream_wkm.transports.base import Sample, Transport
-from stream_wkm.transports.requests import RequestTransport
+
+if TYPE_CHECKING:  # asyncio is slow to load
+    from stream_wkm.transports.requests import RequestTransport
 
 log = logging.getLogger(__name__)
 
 
 def drive(
-    transport: Transport, config: Config, plan: Plan, arguments: Namespace, rejects_place: str
+    transport: Transport,
+    config: Config,
+    plan: Plan,
+    arguments: Namespace,
+    rejects_place: str,
+    requests: RequestTransport | None = None,
 ) -> Monitor:
-    requests = transport if isinstance(transport, RequestTransport) else None
+    """Run the loop, with the servers and updates that the settings ask for. `requests` takes POST /label."""
     monitor, access = Monitor(config["name"]), read_access(config, listening=bool(requests))
     reloader = Reloader(config, arguments.reload, transport, access)
     follower = plan.start_from if isinstance(plan.start_from, Follower) else None

@@ -9,10 +9,11 @@ from stream_wkm.cli.files import open_sink
 from stream_wkm.service.config import Config, ConfigError
 from stream_wkm.service.job import Plan
 from stream_wkm.service.settings import CHECKPOINT_INTERVAL, RESUMING
-from stream_wkm.transports.requests import RequestTransport
 
 
 def label_requests(config: Config, plan: Plan, arguments: Namespace) -> None:
+    from stream_wkm.transports.requests import RequestTransport
+
     for name in ("input", "output"):
         if config[name]:
             raise ConfigError(
@@ -21,7 +22,7 @@ def label_requests(config: Config, plan: Plan, arguments: Namespace) -> None:
             )
     if config["format"] not in ("auto", "jsonl"):
         raise ConfigError(f"{config.origin('format')} is {config['format']}, but requests must be JSON")
-    plan = replace(plan, options={**plan.options, "format": "jsonl"})
+    plan = replace(plan, options={**plan.options, "format": "jsonl"}, messages=True)
     interval = config.given(RESUMING).get("checkpoint_interval", CHECKPOINT_INTERVAL)
     with ExitStack() as stack:
         write_rejects = None
@@ -30,4 +31,4 @@ def label_requests(config: Config, plan: Plan, arguments: Namespace) -> None:
             rejects.keep()
             write_rejects = rejects.write
         transport = RequestTransport(write_rejects, interval, arguments.stop)
-        drive(transport, config, plan, arguments, config["rejects"] or "the answers")
+        drive(transport, config, plan, arguments, config["rejects"] or "the answers", transport)

@@ -51,7 +51,7 @@ class Reloader:
         token = read_access(config, listening=self._access.host is not None).token
         if not job.plan.frozen:  # this step comes last of those that can fail
             plan = replace(job.plan, params=config.given(MODEL), resize=config["resize"])
-            job.retune(plan, job.model.retune)
+            job.retune(plan, self._transport.retune)
         self._access.token = token
         if any(config[name] != self._config[name] for name in ("log_format", "quiet", "verbose")):
             logs.configure(config["name"], config["log_format"], config["quiet"], config["verbose"])

@@ -29,7 +29,7 @@ def run(config: Config, arguments: Namespace) -> None:
                 f"{config.origin('listen')} and {config.origin('brokers')} do not go together; "
                 "a run takes its events from one source"
             )
-        topic.label_topic(config, replace(plan, stamped=True), arguments)
+        topic.label_topic(config, replace(plan, messages=True, stamped=True), arguments)
         return
     for name in config.given(KAFKA):
         if name.endswith(("topic", "group")) and config[name]:

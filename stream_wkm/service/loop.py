@@ -60,7 +60,9 @@ class Loop:
         transport, monitor = self._transport, self._monitor
         recovered = transport.recover(self._folder)
         job = Job(self._plan, recovered)
-        job.open(transport.start(job.model))
+        resume = transport.start(job.model)
+        job.read_times()
+        job.open(resume)
         previous = recovered.path.name if recovered and recovered.path else None
         arrivals = _arrivals(transport, job, stop)
         with (
@@ -96,10 +98,10 @@ class Loop:
         return changed
 
     def _label(self, job: Job, batch: Batch, arrived: float) -> None:
-        transport = self._transport
+        transport, batch = self._transport, job.up_to_date(batch)
         job.vet(batch)
         if len(batch.points) and not job.plan.frozen:
-            labels = transport.labeller(batch).learn(batch.points, batch.weights, job.details)
+            labels = job.learn(batch, transport.labeller(batch))
         else:
             labels = job.predict(batch)
         transport.write(batch, labels.ids, job.render(batch, labels))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from stream_wkm.checkpoint import Checkpoint, Folder
+from stream_wkm.core.labels import Labels
 from stream_wkm.core.model import Model
 from stream_wkm.formats.base import Batch, Chunk, Output
 
@@ -34,8 +35,15 @@ class Sample(NamedTuple):
 class Labeller(Protocol):
     """What labels and learns a batch. A `Model` is one."""
 
-    def learn(self, X: np.ndarray, w: np.ndarray | None = None, details: bool = False) -> Any:
-        """Return the batch's `Labels`."""
+    def learn(
+        self,
+        X: np.ndarray,
+        w: np.ndarray | None = None,
+        details: bool = False,
+        t: np.ndarray | None = None,
+        top: int = 0,
+    ) -> Labels:
+        """`t` holds each event's time, if the model needs it."""
 
 
 class Transport(Protocol):
@@ -68,6 +76,9 @@ class Transport(Protocol):
 
     def labeller(self, batch: Batch) -> Labeller:
         """Choose what learns this batch: the model, unless replicas share it."""
+
+    def retune(self, changes: Mapping[str, Any]) -> None:
+        """Change the model's settings between two batches, or raise ParamError. A commit follows."""
 
     def write(self, batch: Batch, ids: np.ndarray, output: Output) -> None:
         """Send a batch's events and rejects. Every chunk comes here once, in order, even if empty."""

@@ -9,7 +9,7 @@ import queue
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -115,7 +115,7 @@ class RequestTransport:
     def labeller(self, batch: Batch) -> Labeller:
         return self._model
 
-    def retune(self, changes: Any) -> None:
+    def retune(self, changes: Mapping[str, Any]) -> None:
         self._model.retune(changes)
 
     def write(self, batch: Batch, ids: np.ndarray, output: Output) -> None:

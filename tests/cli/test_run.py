@@ -124,6 +124,12 @@ def test_a_mistyped_flag_gets_a_suggestion(cli, capfd):
     assert "did you mean --half-life?" in capfd.readouterr().err
 
 
+def test_a_mistyped_command_gets_a_suggestion(cli, capfd):
+    with pytest.raises(SystemExit, match="2"):
+        cli("perdict")
+    assert "maybe you meant 'predict'?" in capfd.readouterr().err
+
+
 def test_logs_carry_the_run_name_as_text(cli):
     IN.write_bytes(jsonl(10))
     name = "a\x1b[2J\nb"
@@ -153,4 +159,4 @@ def test_help_loads_nothing_heavy_and_the_daemon_no_data_science_stack(workdir):
 
     IN.write_bytes(jsonl(10))
     assert imports("run --help").isdisjoint({"numpy", "numba", "yaml"})
-    assert imports(RUN) & {"numba", "river", "pandas", "sklearn", "kafka"} == {"numba"}
+    assert imports(RUN) & {"numba", "river", "pandas", "sklearn", "kafka", "aiohttp"} == {"numba"}

@@ -1,7 +1,9 @@
 """A command's settings against those of its checkpoint."""
 
+import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from stream_wkm import WeightedKMeans, checkpoint
@@ -36,6 +38,27 @@ def test_other_settings_take_effect_and_the_rest_carry_over(cli):
     assert (params.n_clusters, params.balance) == (3, "exact")
     assert "alpha changes from 3.0 to 1.0" in log
     assert "balance stays exact" in log
+
+
+def test_a_model_is_resized_when_told_and_its_numbers_keep_their_meaning(cli):
+    assert "or add --resize" in cli("run a.jsonl --checkpoint state -k 4", code=3).stderr
+    before = clusters(cli("predict a.jsonl --checkpoint state").stdout)
+    after = clusters(cli("run a.jsonl --checkpoint state -k 4 --resize").stdout)
+    assert set(after) == {0, 1, 2, 3}
+    assert sum(old == new for old, new in zip(before, after, strict=True)) > 500
+    assert set(clusters(cli("run a.jsonl --checkpoint state -k 2 --resize").stdout)) == {0, 1}
+
+
+def test_the_best_labels_and_the_outlier_mark_are_the_librarys(cli):
+    Path("b.jsonl").write_bytes(jsonl(50, seed=1) + b'{"x":-9999,"y":0}\n')
+    ranks = WeightedKMeans.load("state").rank_many(np.vstack([points(50, seed=1), [-9999, 0]]), 2)
+    for command in ("predict", "run"):
+        output = cli(f"{command} b.jsonl --checkpoint state --top 2 --extra-fields outlier").stdout
+        events = [json.loads(line) for line in output.splitlines()]
+        assert [event["cluster_outlier"] for event in events] == [False] * 50 + [True]
+        assert [event["cluster_top"][0] for event in events] == clusters(output)
+        if command == "predict":
+            assert [event["cluster_top"] for event in events] == np.asarray(ranks).tolist()
 
 
 def test_a_failed_first_run_pins_no_settings(cli):

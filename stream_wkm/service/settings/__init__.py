@@ -22,7 +22,7 @@ from stream_wkm.transports.kafka.options import KafkaOptions
 CHECKPOINT_INTERVAL = 10.0  # seconds, for files and standard input
 
 FILES = (
-    Setting("input", optional(text), "FILE", "JSON Lines or CSV, plain or gzip; without it, standard input"),
+    Setting("input", optional(text), "FILE", "JSON, CSV, Parquet, Arrow or .npy; without it, standard input"),
     Setting(
         "output", optional(text), "FILE", "write labelled events here, not to standard output", short="-o"
     ),
@@ -50,9 +50,17 @@ CLOCK = (
 FITTING = (
     Setting("max_iter", within(integer, 1, 1e9), "N", "most iterations", 200),
     Setting(
-        "tol", within(number, 0, 1e9), "X", "movement that counts as settled; 0 runs every iteration", 1e-4
+        "tol",
+        optional(within(number, 0, 1e9)),
+        "X",
+        "movement that counts as settled; 0 runs every iteration (default: by the job's size)",
     ),
-    Setting("n_init", within(integer, 1, 1e6), "N", "searches on a sample; the best starts the fit", 4),
+    Setting(
+        "n_init",
+        optional(within(integer, 1, 1e6)),
+        "N",
+        "searches on a sample; the best starts the fit (default: by the job's size)",
+    ),
 )
 
 FOLLOWING = (
