@@ -42,6 +42,18 @@ def test_points_take_the_colour_of_their_clusters_bar():
     np.testing.assert_array_equal(shown, colors[model.predict(points).ids])
 
 
+def test_each_territory_holds_the_points_of_its_colour_after_the_roster_changes():
+    X = blobs([[0, 0], [5, 0], [0, 5], [5, 5]])
+    model = trained(X, ["x", "y"], n_clusters=4, shares=dict.fromkeys("abcd", 1))
+    model.retune({"shares": {"b": 1, "c": 0, "d": 1}})
+    axes = plot(model, X).axes[0]
+    places, colors = axes.collections[0].get_offsets(), axes.collections[0].get_facecolors()[:, :3]
+    assert len(axes.patches) == 2
+    for patch in axes.patches:
+        own = (colors == patch.get_facecolor()[:3]).all(axis=1)
+        assert np.mean(patch.get_path().contains_points(places) == own) > 0.995
+
+
 def test_without_points_it_draws_the_sample_and_start_centres_on_request():
     model = trained(blobs([[0, 0], [5, 0], [0, 5]]))
     points, _, starts = marks(plot(model, start_centers=True))
