@@ -4,6 +4,7 @@ features: [lat, lon]
 metric: haversine
 n_clusters: 6
 balance: exact
+window: 5000
 
 brokers: kafka:9092
 input_topic: events

@@ -1,8 +1,13 @@
 groups:
   - name: stream-wkm
     rules:
+      # Targets are known by the metrics that they gave in the last day, whatever their job is called.
+      # In turn: one fails its scrapes; a job has lost all its targets; none has been heard from at all.
       - alert: StreamWkmDown
-        expr: up{job="stream-wkm"} == 0 or absent(up{job="stream-wkm"})
+        expr: >
+          up == 0 and on (job, instance) last_over_time(stream_wkm_ready[1d])
+          or group by (job) (last_over_time(stream_wkm_ready[1d])) unless on (job) up
+          or absent_over_time(stream_wkm_ready[1d])
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -35,6 +40,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A cluster stays far over its target. Use exact balance or max_load, or check the weights.
+
+      # A window with under 10 events a cluster cannot be even.
+      - alert: StreamWkmWindowImbalanced
+        expr: >
+          stream_wkm_window_imbalance > 1.5
+          and stream_wkm_window_events >= 10 * count without (cluster) (stream_wkm_cluster_paused == 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: In the last window a cluster got far over its share. Use exact balance or max_load.
+
+      - alert: StreamWkmOutliers
+        expr: increase(stream_wkm_outliers_total[15m]) / (delta(stream_wkm_model_events[15m]) >= 100) > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of events are outliers. Look for stand-ins such as -9999, or a change of units.
+
+      - alert: StreamWkmReloadRefused
+        expr: increase(stream_wkm_reloads_total{result="refused"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A reload was refused, so the daemon runs on its old settings. Its log says why.
 
       - alert: StreamWkmRejecting
         expr: >

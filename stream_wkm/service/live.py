@@ -6,48 +6,51 @@ from typing import Any
 import numpy as np
 import orjson
 
+from stream_wkm.core.params import Params
 from stream_wkm.core.status import Status
 from stream_wkm.service.monitor import Monitor
 
-# The first centres are the first events themselves, so centres are shown only once they are averages.
-_EVENTS_BEFORE_CENTERS = 256
+_FIGURES = ("events", "converged", "unreachable", "imbalance", "distortion", "center_movement", "outliers")
+_COLUMNS = ("numbers", "paused", "loads", "shares", "targets", "scaling_factors")
+_WINDOW = (
+    "closed",
+    "last_loads",
+    "last_imbalance",
+    "last_events",
+    "open_loads",
+    "open_events",
+    "start",
+    "end",
+)
 
 
 def live_json(monitor: Monitor) -> bytes:
-    status = monitor.status
+    status, params = monitor.status, monitor.params
     return orjson.dumps(
         {
             "name": monitor.name,
             "ready": monitor.ready,
+            "frozen": monitor.traffic is not None,
             "now": time.time(),
             "started": monitor.started,
             "checkpointed": monitor.committed_at,
             "events": monitor.events,
             "rejects": monitor.rejects,
             "history": [moment._asdict() for moment in monitor.history.copy()],
-            "model": _model(status) if status else None,
-        },
-        option=orjson.OPT_SERIALIZE_NUMPY,
+            "model": _model(status, params) if status and params else None,
+            "chart": monitor.chart.latest(),
+        }
     )
 
 
-def _model(status: Status) -> dict[str, Any]:
-    figures = ("events", "converged", "unreachable", "imbalance", "distortion", "center_movement")
-    columns = ("loads", "shares", "targets", "scaling_factors")
+def _model(status: Status, params: Params) -> dict[str, Any]:
+    zone = None if isinstance(params.window, int) else params.time_zone
     return {
         "names": [str(name) for name in status.names],
-        "dimensions": len(status.features),
-        "axes": _axes(status),
-        **{name: getattr(status, name) for name in figures},
-        **{name: getattr(status, name).tolist() for name in columns},
+        "window": status.window and _values(status.window, _WINDOW) | {"time_zone": zone},
+        **_values(status, _FIGURES + _COLUMNS),
     }
 
 
-def _axes(status: Status) -> list[dict[str, Any]]:
-    """The centres along the one or two features that spread them most."""
-    if not len(status.features) or status.events < max(_EVENTS_BEFORE_CENTERS, 10 * len(status.names)):
-        return []
-    columns = sorted(np.argsort(-status.centers.std(axis=0), kind="stable")[:2])
-    if str(status.features[columns[0]]).lower().rpartition(".")[2] in ("lat", "latitude"):
-        columns.reverse()  # north is up
-    return [{"feature": str(status.features[j]), "values": status.centers[:, j].tolist()} for j in columns]
+def _values(source: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: np.asarray(getattr(source, name)).tolist() for name in names}

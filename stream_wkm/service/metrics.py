@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from stream_wkm.core.status import Status
+from stream_wkm.core.status import Status, WindowStatus
 from stream_wkm.formats.base import REASONS
 from stream_wkm.service.monitor import LATENCY_BOUNDS, Monitor
 from stream_wkm.transports.base import Sample
@@ -25,6 +26,7 @@ _MODEL = (
     ("revived_total", "revived", "Dead clusters revived."),
     ("refits_total", "refits", "Refits on the sample."),
     ("diverted_total", "diverted", "Events sent to another cluster by max_load."),
+    ("outliers_total", "outliers", "Events learnt that lay far beyond the model's usual distances."),
 )
 _CLUSTER = (
     ("cluster_weight", "counts", "Running count of a cluster: its weight, fading with the half-life."),
@@ -32,6 +34,7 @@ _CLUSTER = (
     ("cluster_target", "targets", "A cluster's target share."),
     ("cluster_load", "loads", "A cluster's share over its target."),
     ("cluster_scaling_factor", "scaling_factors", "A cluster's scaling factor."),
+    ("cluster_paused", "paused", "1 while a cluster's share is 0."),
 )
 
 
@@ -84,5 +87,25 @@ def _model_samples(status: Status) -> Iterator[Sample]:
     for name, field, help in _MODEL:
         yield Sample(name, help, getattr(status, field))
     for name, field, help in _CLUSTER:
-        for cluster, value in zip(status.names, getattr(status, field), strict=True):
-            yield Sample(name, help, value, {"cluster": str(cluster)})
+        yield from _by_cluster(name, help, status, getattr(status, field))
+    if status.window:
+        yield from _window_samples(status, status.window)
+
+
+def _window_samples(status: Status, window: WindowStatus) -> Iterator[Sample]:
+    yield Sample("windows_closed_total", "Windows closed.", window.closed)
+    yield Sample("open_window_events", "Events so far in the open window.", window.open_events)
+    yield from _by_cluster(
+        "cluster_open_window_load", "A cluster's load so far in the open window.", status, window.open_loads
+    )
+    if window.last_loads is not None and window.last_imbalance is not None:
+        yield Sample("window_events", "Events in the last closed window.", window.last_events)
+        yield Sample("window_imbalance", "Highest load in the last closed window.", window.last_imbalance)
+        yield from _by_cluster(
+            "cluster_window_load", "A cluster's load in the last closed window.", status, window.last_loads
+        )
+
+
+def _by_cluster(name: str, help: str, status: Status, values: np.ndarray) -> Iterator[Sample]:
+    for cluster, value in zip(status.names, values, strict=True):
+        yield Sample(name, help, value, {"cluster": str(cluster)})

@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_wkm.core.model import Model
+from stream_wkm.core.params import Params
 from stream_wkm.core.status import Status
 from stream_wkm.formats.base import Reject
+from stream_wkm.service.chart import Chart
 from stream_wkm.service.traffic import Traffic
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)  # seconds
@@ -26,6 +28,7 @@ class Moment(NamedTuple):
     imbalance: float
     distortion: float
     center_movement: float
+    outliers: int
 
 
 class Monitor:
@@ -42,6 +45,8 @@ class Monitor:
         self.committed_at: float | None = None
         self.interruptions = 0
         self.status: Status | None = None
+        self.params: Params | None = None
+        self.chart = Chart()
         self.traffic: Traffic | None = None  # only while the model is frozen
         self.history: deque[Moment] = deque(maxlen=HISTORY_SECONDS)
         self._model: Model | None = None
@@ -60,7 +65,7 @@ class Monitor:
 
     def watch(self, model: Model) -> None:
         """Report on this model in place of the last."""
-        self._model, self.status = model, self._status(model)
+        self._model, self.params, self.status = model, model.params, self._status(model)
 
     def _status(self, model: Model) -> Status:
         return self.traffic.shown_in(model) if self.traffic else model.status()
@@ -90,12 +95,13 @@ class Monitor:
         began = time.perf_counter()
         if self._model is None or began < self._next_refresh:
             return
+        self.chart.offer(self._model)
         cpu = time.thread_time()
+        self.params = self._model.params
         self.status = status = self._status(self._model)
         # However large the model, watching it takes about 1% of the time at most.
         self._next_refresh = began + max(0.05, 100 * (time.thread_time() - cpu))
         now = time.time()
         if not self.history or now >= self.history[-1].time + 1:
-            self.history.append(
-                Moment(now, self.events, status.imbalance, status.distortion, status.center_movement)
-            )
+            figures = status.imbalance, status.distortion, status.center_movement, status.outliers
+            self.history.append(Moment(now, self.events, *figures))

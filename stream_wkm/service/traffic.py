@@ -1,6 +1,7 @@
 """The loads and distortion of what a frozen model labels now. Its own are those of what it once learnt."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -40,15 +41,9 @@ class Traffic:
                 len(distances),
             )
         status = model.status()
-        counts = np.pad(self._weights, (0, len(status.names)))[np.arange(len(status.names))]
+        counts = np.pad(self._weights, (0, len(model.names)))[list(status.numbers)]
         shares = counts / (counts.sum() or 1)
         loads = np.divide(shares, status.targets, out=np.zeros(len(shares)), where=status.targets > 0)
         distortion = float(self._squares[0] / (self._squares[1] or 1))
-        return replace(
-            status,
-            counts=counts,
-            shares=shares,
-            loads=loads,
-            imbalance=float(loads.max()),
-            distortion=distortion,
-        )
+        figures: dict[str, Any] = {"imbalance": float(loads.max()), "distortion": distortion, "window": None}
+        return replace(status, counts=counts, shares=shares, loads=loads, **figures)
