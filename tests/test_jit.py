@@ -4,8 +4,12 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from stream_wkm import checkpoint, jit
+from stream_wkm.core.model import Model
+from stream_wkm.core.params import Params
 from tests.support import ROOT
 
 SCRIPT = """
@@ -47,3 +51,36 @@ def test_a_damaged_cache_is_compiled_again_and_a_whole_one_is_not(run, tmp_path)
     assert run() == "True\n8 8.0 8\n2 compiled\n"
     assert run() == "True\n8 8.0 8\n0 compiled\n"
     assert run(NUMBA_BOUNDSCHECK="1").startswith("False\nout of bounds")
+
+
+ON_A_HOST = """
+import sys
+import numpy as np
+from llvmlite import binding
+
+features = binding.get_host_cpu_features()
+features["avx512f"] = sys.argv[1] == "avx512"
+binding.get_host_cpu_features = lambda: features
+
+from stream_wkm import checkpoint
+
+print(*checkpoint.load("model.wkm").model.predict(np.load("X.npy")).ids)
+"""
+
+
+@pytest.mark.skipif("avx2" not in jit.FEATURES, reason="the image's kernels need AVX2")
+def test_the_images_cache_gives_the_same_labels_on_hosts_with_and_without_avx512(workdir):
+    """Each process is told that its host has AVX-512, or lacks it, and compiles for x86-64-v3."""
+    X = np.random.default_rng(0).normal(size=(2000, 100))
+    model = Model(Params(n_clusters=13), list(range(100)))
+    model.learn(X)
+    checkpoint.save("model.wkm", model)
+    np.save("X.npy", X)
+    env = {**os.environ, "PYTHONPATH": str(ROOT), "NUMBA_CACHE_DIR": "cache"}
+    env |= {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": ""}
+    caches = []
+    for host in ("avx512", "avx2", "avx512"):
+        labels = subprocess.check_output([sys.executable, "-c", ON_A_HOST, host], env=env)
+        assert list(map(int, labels.split())) == model.predict(X).ids.tolist()
+        caches.append({path: path.stat().st_mtime_ns for path in workdir.rglob("*.nbc")})
+    assert caches[0] == caches[1] == caches[2] != {}
