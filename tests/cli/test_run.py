@@ -1,5 +1,4 @@
 import base64
-import gzip
 import json
 import os
 import pty
@@ -13,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from stream_wkm import WeightedKMeans, checkpoint
+from stream_wkm import WeightedKMeans
 from tests.support import clusters, jsonl, points
 
 RUN = "run in -k 3 --features x,y"
@@ -101,13 +100,6 @@ def test_an_output_is_replaced_only_once_there_is_something_to_write(cli):
     assert Path("out").read_text() == "precious\n" * 1000
     assert cli(f"{RUN} --output out").stdout == ""
     assert Path("out").read_text() == cli(RUN).stdout
-
-
-def test_what_came_before_a_cut_in_gzip_is_labelled_and_kept(cli):
-    IN.write_bytes(gzip.compress(jsonl(5000))[:-5000])
-    result = cli(f"{RUN} --checkpoint state", code=2)
-    assert "cut short" in result.stderr
-    assert checkpoint.load("state").model.events == len(clusters(result.stdout)) > 3000
 
 
 def test_an_error_names_the_variable_or_line_that_set_the_value(cli, monkeypatch):

@@ -1,11 +1,12 @@
 import itertools
 import threading
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
 from stream_wkm.checkpoint import Folder
-from stream_wkm.formats.base import Chunk
+from stream_wkm.formats.base import Chunk, InputError
 from stream_wkm.service.commits import Done
 from stream_wkm.service.job import Plan
 from stream_wkm.service.loop import Loop
@@ -99,6 +100,17 @@ def test_work_that_no_commit_covers_is_not_counted_as_done():
     loop = Loop(script, Plan({"n_clusters": 3}, {"features": ("x", "y")}), None, monitor)
     loop.run(stop)
     assert (loop.done.events, loop.done.taken_back) == (300, 300)
+
+
+@pytest.mark.parametrize(("first", "commits"), [(CHUNKS[0], 2), (b"{}\n", 1)])
+def test_unreadable_input_ends_with_a_commit_only_if_something_was_learnt(first, commits):
+    monitor = Monitor()
+    script = Script(monitor)
+    script.read = Mock(side_effect=[Chunk(first), InputError("unreadable")])
+    script.commit_due = lambda: not monitor.commits
+    with pytest.raises(InputError):
+        Loop(script, Plan({}, {"features": ("x", "y")}), None, monitor).run(threading.Event())
+    assert script.calls.count("commit") == commits
 
 
 def test_reading_ahead_is_bounded_and_ends_when_closed():
