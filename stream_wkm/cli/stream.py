@@ -39,8 +39,12 @@ def run(config: Config, arguments: Namespace) -> None:
 
 def predict(config: Config, arguments: Namespace) -> None:
     label = _transport_of_predict(config)
+    options = config.given(FIELDS)
+    # A label needs no weight, so none is read unless the flags ask for it in the loads that are shown.
+    if not (config.is_flag("weight") and (config["listen"] or config["metrics_port"] is not None)):
+        options.pop("weight", None)
     with ExitStack() as stack:
-        plan = Plan(options=config.given(FIELDS), start_from=_model(stack, config, arguments), frozen=True)
+        plan = Plan(options=options, start_from=_model(stack, config, arguments), frozen=True)
         label(config, plan, arguments)
 
 

@@ -55,7 +55,7 @@ class Job:
         kept = saved.fields if saved else {}
         self.options = FormatOptions(**{**self._saved_options(kept), **plan.options})
         if plan.frozen:
-            self.options = replace(self.options, weight=None)
+            self.options = replace(self.options, weight=plan.options.get("weight"))
         # Naming a field takes a model off the arrival clock.
         clock = plan.clock or (None if plan.options.get("time") else kept.get("clock"))
         self._arrival = clock == "arrival"
@@ -160,7 +160,7 @@ class Job:
     def _retuned(self, model: Model) -> Model:
         old, given = model.params, self.plan.params
         if name := retuning.conflict(old, given, self.plan.resize):
-            raise CheckpointError(f"{self._source} {retuning.advice(name, getattr(old, name), given[name])}")
+            raise CheckpointError(f"{self._source} {retuning.advice(name, old, given[name])}")
         log.info(
             "loaded %s: %d clusters, %s events learnt", self._source, old.n_clusters, f"{model.events:,}"
         )

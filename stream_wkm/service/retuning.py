@@ -20,13 +20,12 @@ def conflict(params: Params, given: Mapping[str, Any], resize: bool) -> str | No
     return None
 
 
-def advice(name: str, saved: Any, given: Any) -> str:
+def advice(name: str, params: Params, given: Any) -> str:
     """The rest of a sentence about a checkpoint that has such a conflict."""
+    saved = getattr(params, name)
     if name == "n_clusters":
-        return (
-            f"has {saved} clusters but -k is {given}; pass -k {saved} or use a new folder, "
-            f"or add --resize to give the model {given}"
-        )
+        how = "give the new roster as --shares" if params.named else f"add --resize to give the model {given}"
+        return f"has {saved} clusters but -k is {given}; pass -k {saved} or use a new folder, or {how}"
     if name == "standardize":
         return f"was made {'with' if saved else 'without'} --standardize; do the same or use a new folder"
     return f"has {name} {saved} but --{name} is {given}; pass --{name} {saved} or use a new folder"

@@ -13,7 +13,7 @@ from stream_wkm.core.params import Params
 from stream_wkm.service.http import serving
 from stream_wkm.service.live import live_json
 from stream_wkm.service.monitor import Monitor
-from tests.support import eventually, fetch, jsonl, points, require
+from tests.support import eventually, fetch, jsonl, points, post, require
 
 RUN = "run -k 2 --features x,y --output out --metrics-port 0"
 
@@ -47,6 +47,15 @@ def test_an_unreachable_target_gets_a_log_line_and_a_metric(daemon):
     process.send(b'{"x":0,"y":0,"w":1e6}\n' + jsonl(600).replace(b"}", b',"w":1}'))
     eventually(lambda: process.metrics()["target_unreachable",] == 1)
     assert "cannot be met" in process.log
+
+
+def test_predict_shows_the_loads_of_what_it_labels_and_weighs_them_if_asked(cli, daemon):
+    Path("in").write_bytes(b'{"x":0,"y":0,"w":1}\n{"x":9,"y":9,"w":1}\n' * 200)
+    cli("run in -k 2 --features x,y --weight w --checkpoint state")
+    assert cli("predict in --checkpoint state --weight absent").stdout.count("cluster") == 400
+    process = daemon("predict --checkpoint state --weight w --listen 0")
+    post(f"{process.url}/label", b'{"x":0,"y":0,"w":3}\n{"x":9,"y":9,"w":1}\n' * 200)
+    eventually(lambda: process.metrics()["imbalance",] == pytest.approx(1.5))
 
 
 def test_probes_follow_the_loop_and_nothing_else_answers():
