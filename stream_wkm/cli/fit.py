@@ -10,12 +10,11 @@ import numpy as np
 from stream_wkm.checkpoint import Folder, Snapshot
 from stream_wkm.cli.files import Files, no_usable_event, open_files, report_rejects
 from stream_wkm.cli.logs import counted, progress_bar
-from stream_wkm.core.labels import Labels
 from stream_wkm.core.params import MIN_WEIGHT
 from stream_wkm.formats.base import Batch, InputError
 from stream_wkm.service.config import Config
 from stream_wkm.service.job import Job, Plan
-from stream_wkm.service.settings import FIELDS, MODEL
+from stream_wkm.service.settings import FIELDS, FITTING, MODEL
 from stream_wkm.transports.base import OutputClosed
 from stream_wkm.transports.rejects import reject_lines
 
@@ -38,8 +37,8 @@ def fit(config: Config, arguments: Namespace) -> None:
             folder.add(Snapshot(job.model, {"source": files.input.source.name}, job.fields))
         ends = np.cumsum([len(batch.points) for batch in batches])
         for batch, batch_ids in zip(batches, np.split(ids, ends[:-1]), strict=True):
-            labels = job.predict(batch)._replace(ids=batch_ids) if job.details else Labels(batch_ids)
-            files.output.send(job.format.render(batch, labels))
+            labels = job.model.describe(batch.points, batch_ids, job.options.details, job.options.top)
+            files.output.send(job.render(batch, labels))
         files.output.mark(closed=True)
         files.output.sync()
         files.output.publish()
@@ -83,21 +82,18 @@ def _fit(job: Job, batches: list[Batch], config: Config) -> np.ndarray:
         report = job.model.fit(
             points,
             np.concatenate(weights) if weights else None,
-            max_iter=config["max_iter"],
-            tol=config["tol"],
-            n_init=config["n_init"],
+            **config.given(FITTING),
             progress=show,
         )
     log.info("fitted %s to %s", counted(len(report.loads), "cluster"), counted(len(points), "event"))
     iterations = counted(report.iterations, "iteration")
     if report.converged:
         log.info("converged after %s", iterations)
-    else:
+    elif not report.note:
         log.warning("not converged after %s; raise --max-iter or --tol, or lower --alpha", iterations)
-    log.info(
-        "loads from %.3f to %.3f of target; distortion %.6g",
-        min(report.loads),
-        max(report.loads),
-        report.distortion,
-    )
+    paused = job.model.status().paused
+    loads = report.loads[~paused]
+    log.info("loads from %.3f to %.3f of target; distortion %.6g", min(loads), max(loads), report.distortion)
+    if report.note:
+        log.warning("%s", report.note)
     return report.ids

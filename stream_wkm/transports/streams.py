@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -106,7 +106,7 @@ class StreamTransport:
     def read(self) -> Chunk | None:
         return self._input.read()
 
-    def retune(self, changes: Any) -> None:
+    def retune(self, changes: Mapping[str, Any]) -> None:
         self._model.retune(changes)
 
     def labeller(self, batch: Batch) -> Labeller:

@@ -35,6 +35,27 @@ def test_fit_warns_when_it_runs_out_of_iterations(cli):
     assert [row.rsplit(",", 2)[0] for row in rows] == Path("in").read_text().splitlines()[1:]
 
 
+def test_added_fields_are_measured_to_the_cluster_of_the_label(cli):
+    Path("in").write_text("x\n" + "0\n" * 30 + "10\n" * 10)
+    output = cli(
+        "fit in -k 2 --features x --balance exact --checkpoint state --extra-fields distance --top 2"
+    ).stdout
+    rows = np.loadtxt(output.splitlines(), delimiter=",", skiprows=1)
+    x, labels, distances, first = rows.T[:4]
+    centers = checkpoint.load("state").model.status().centers.ravel()
+    assert len(set(labels[x == 0])) == 2
+    assert distances == pytest.approx(abs(x - centers[labels.astype(int)]))
+    assert first.tolist() == labels.tolist()
+
+
+def test_fit_keeps_a_least_load_and_says_why_loads_cannot_be_even(cli):
+    Path("in").write_bytes(jsonl(900))
+    labels = clusters(cli("fit in -k 3 --features x,y --alpha 0 --min-load 0.95").stdout)
+    assert np.bincount(labels).min() >= 285
+    Path("in").write_text("x,w\n0,100\n1,1\n2,1\n3,1\n")
+    assert re.search("warning: .*row", cli("fit in -k 2 --features x --weight w --balance exact").stderr)
+
+
 def test_fit_warm_starts_the_daemon_as_it_does_the_library(cli, fitted):
     model = WeightedKMeans(n_clusters=3, balance="exact").fit(points(1500))
     expected = model.learn_predict_many(points(1000, seed=1))
