@@ -105,6 +105,8 @@ class BlockReader:
             if not by_name:
                 raise fields.features_needed([name for name, numeric in present.items() if numeric])
             wanted = list(map(str, known)) if set(known) <= present.keys() else fields_of(known)
+        if not (wanted or by_name) and list(known) != list(range(len(known))):
+            wanted = list(map(str, known))  # the columns that the model learnt from
         if not block.named:  # a model's features by name stand for all the columns
             others = [name for name in present if name not in options.side_fields]
             if not wanted or (by_name and not fields.are_positions(wanted)):

@@ -86,6 +86,12 @@ def test_npy_gives_text_or_a_table(cli, expected, array):
     assert pq.read_table("out.parquet").to_pydict() == {"point": POINTS.tolist(), "cluster": expected}
 
 
+def test_predict_leaves_out_the_npy_column_that_was_the_weight(cli, workdir):
+    np.save("in.npy", [[5, 0.0], [5, 9.0]])
+    labels = cli("run in.npy -k 2 --weight 0 --labels-only --checkpoint state").stdout
+    assert cli("predict in.npy --labels-only --checkpoint state").stdout == labels == "0\n1\n"
+
+
 def test_fit_keeps_float32_and_predict_takes_its_model(cli, workdir, monkeypatch):
     kinds, fit = [], Model.fit
     monkeypatch.setattr(Model, "fit", lambda self, X, *a, **k: kinds.append(X.dtype) or fit(self, X, *a, **k))
