@@ -1,6 +1,7 @@
 """The model and format of one run, built from the user's settings and any checkpoint."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from stream_wkm.checkpoint import Checkpoint, CheckpointError
 from stream_wkm.core.labels import Labels
 from stream_wkm.core.model import Model
 from stream_wkm.core.params import ParamError, Params
-from stream_wkm.formats.base import Batch, Format, FormatOptions, Output
+from stream_wkm.formats.base import Batch, Chunk, Format, FormatOptions, Output
 from stream_wkm.formats.fields import listing
 from stream_wkm.formats.reader import open_format
 from stream_wkm.service import retuning
@@ -64,8 +65,8 @@ class Job:
         if self._arrival:
             self.fields["clock"] = clock
         self._zone: str | None = None  # in which the format reads times, if it does
-        self.details = self.options.details
         self._features_checked = False
+        self._parsing = threading.Lock()
 
     def read_times(self) -> None:
         """Before `open`, in a run that learns as it goes: read each event's time if the model needs it."""
@@ -75,13 +76,18 @@ class Job:
         self._names = self.model.names
         self.format = open_format(self.options, self._names, resume, self.model.features, self._zone)
 
-    def up_to_date(self, batch: Batch) -> Batch:
-        """Parse messages again if a change of settings has changed how their times are read."""
-        if self._zone == self._zone_for(self.model.params):
-            return batch
-        self.read_times()
-        self.open()
-        return self.format.parse(batch.chunk)
+    def parse(self, chunk: Chunk) -> tuple[Batch, Format]:
+        """Also give the format that parsed it. This call alone may come from another thread."""
+        with self._parsing:
+            parser = self.format
+            return parser.parse(chunk), parser
+
+    def up_to_date(self, batch: Batch, parser: Format) -> Batch:
+        """Parse messages again if their format has been replaced, as when new settings need their times."""
+        if self._zone != self._zone_for(self.model.params):
+            self.read_times()
+            self.open()
+        return batch if parser is self.format else self.parse(batch.chunk)[0]
 
     def vet(self, batch: Batch) -> None:
         """Move the events that the model cannot take to the batch's rejects."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 
 from stream_wkm.checkpoint import Folder
-from stream_wkm.formats.base import Batch, InputError
+from stream_wkm.formats.base import Batch, Format, InputError
 from stream_wkm.service.commits import Commits, Done
 from stream_wkm.service.job import Job, Plan
 from stream_wkm.service.monitor import Monitor
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 10.0  # seconds
 
-#: A parsed batch and the time at which its bytes arrived, or None after a silence.
-Arrival = tuple[Batch, float] | None
+#: A batch, the format that parsed it and the time at which its bytes arrived, or None after a silence.
+Arrival = tuple[Batch, Format, float] | None
 #: Called between batches, so it must be quick. It may change the job, and says if that needs a commit.
 Update = Callable[[Job], bool]
 
@@ -64,10 +64,9 @@ class Loop:
         job.read_times()
         job.open(resume)
         previous = recovered.path.name if recovered and recovered.path else None
-        arrivals = _arrivals(transport, job, stop)
         with (
             closing(Commits(transport, job, self._folder, monitor, self.done, previous)) as commits,
-            closing(read_ahead(arrivals) if transport.reads_ahead else arrivals) as arrivals,
+            closing(read_ahead(_arrivals(transport, job, stop), lambda: transport.reads_ahead)) as arrivals,
             monitor.watching(job.model, job.plan.frozen),
         ):
             if transport.commit_due():
@@ -97,8 +96,8 @@ class Loop:
         self._plan = job.plan  # so that a change outlasts an interruption
         return changed
 
-    def _label(self, job: Job, batch: Batch, arrived: float) -> None:
-        transport, batch = self._transport, job.up_to_date(batch)
+    def _label(self, job: Job, batch: Batch, parser: Format, arrived: float) -> None:
+        transport, batch = self._transport, job.up_to_date(batch, parser)
         job.vet(batch)
         if len(batch.points) and not job.plan.frozen:
             labels = job.learn(batch, transport.labeller(batch))
@@ -116,6 +115,6 @@ def _arrivals(transport: Transport, job: Job, stop: threading.Event) -> Generato
             yield None
             continue
         arrived = time.perf_counter()
-        yield job.format.parse(chunk), arrived
+        yield *job.parse(chunk), arrived
         if chunk.last:
             return

@@ -1,41 +1,27 @@
 """Run a generator in a second thread, a bounded distance ahead of its consumer."""
 
-import queue
-import threading
-from collections.abc import Generator, Iterator
-from typing import Any, TypeVar
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
-T = TypeVar("T")
+#: Items made ahead. More evens out the pace of the two threads, and takes more memory.
+DEPTH = 3
 
-DEPTH = 2
 
+def read_ahead[T](items: Iterator[T], wanted: Callable[[], bool]) -> Generator[T]:
+    """Yield every item, then raise what the source raised, if anything. Closing waits for the thread.
 
-def read_ahead[T](items: Iterator[T]) -> Generator[T]:
-    """Yield every item, then raise what the source raised, if anything. Closing waits for the thread."""
-    ready: queue.Queue[tuple[bool, Any]] = queue.Queue(DEPTH)  # (False, item), and last (True, error or None)
-    abandoned = threading.Event()
-
-    def produce() -> None:
-        try:
-            for item in items:
-                ready.put((False, item))
-                if abandoned.is_set():
-                    break
-        except BaseException as error:
-            ready.put((True, error))
-        else:
-            ready.put((True, None))
-
-    threading.Thread(target=produce, name="read", daemon=True).start()
-    ended = False
+    While not `wanted`, each item is made in the caller's thread, when it is asked for.
+    """
+    thread = ThreadPoolExecutor(1, "read")
+    ahead: deque[Future[T]] = deque()
     try:
-        while not ended:
-            ended, value = ready.get()
-            if not ended:
-                yield value
-            elif value:
-                raise value
+        with suppress(StopIteration):
+            while True:
+                item = ahead.popleft().result() if ahead else next(items)
+                while len(ahead) < DEPTH and wanted():
+                    ahead.append(thread.submit(items.__next__))
+                yield item
     finally:
-        abandoned.set()
-        while not ended:
-            ended, _ = ready.get()
+        thread.shutdown(cancel_futures=True)

@@ -61,6 +61,7 @@ class Transport(Protocol):
     """
 
     #: `read` may run in a second thread, a few chunks ahead of `write` and beside every other call.
+    #: The loop looks at this after each chunk, so it may change.
     reads_ahead: bool
     #: `sync` and `commit` may run in a third thread, while later batches are written.
     commits_behind: bool

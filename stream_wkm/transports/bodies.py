@@ -1,7 +1,7 @@
 """The body of a request as whole lines, in pieces of a bounded size."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ PIECE_LINES = 2**16
 
 class Piece(NamedTuple):
     data: bytes  # lines, each ending in LF
-    lines: int
+    ends: Sequence[int] | np.ndarray  # the offset past each
     first_line: int  # its number in the request, from 1
     request: int
 
@@ -29,16 +29,21 @@ def pieces(body: bytes, request: int) -> Iterator[Piece]:
     if b"\r" in body:
         body = body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if (events := events_in(body)) is not None:
-        yield from _cut(b"\n".join(map(_on_one_line, events)), request)
+        yield from _cut(b"\n".join(map(_flattened, events)), request)
     elif body.find(b"\n") in (-1, len(body) - 1):
-        yield Piece(_ended(body), 1, 1, request)
+        yield _one_line(body, request)
     elif _is_one_event(body):
-        yield Piece(_on_one_line(body.strip()) + b"\n", 1, 1, request)
+        yield _one_line(_flattened(body.strip()), request)
     else:
         yield from _cut(body, request)
 
 
-def _on_one_line(event: bytes) -> bytes:
+def _one_line(line: bytes, request: int) -> Piece:
+    line = _ended(line)
+    return Piece(line, (len(line),), 1, request)
+
+
+def _flattened(event: bytes) -> bytes:
     """JSON allows tabs, like line ends, between values and not within a string."""
     return event.replace(b"\n", b"\t")
 
@@ -46,17 +51,10 @@ def _on_one_line(event: bytes) -> bytes:
 def _cut(body: bytes, request: int) -> Iterator[Piece]:
     start, line = 0, 1
     while start < len(body):
-        data, lines = _first_lines(body, start)
-        yield Piece(data, lines, line, request)
-        start, line = start + len(data), line + lines
-
-
-def _first_lines(body: bytes, start: int) -> tuple[bytes, int]:
-    data = _ended(body[start : body.find(b"\n", start + PIECE_BYTES) + 1 or len(body)])
-    breaks = np.frombuffer(data, np.uint8) == ord("\n")
-    if (lines := int(np.count_nonzero(breaks))) <= PIECE_LINES:
-        return data, lines
-    return data[: np.flatnonzero(breaks)[PIECE_LINES - 1] + 1], PIECE_LINES
+        data = _ended(body[start : body.find(b"\n", start + PIECE_BYTES) + 1 or len(body)])
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))[:PIECE_LINES] + 1
+        yield Piece(data[: ends[-1]], ends, line, request)
+        start, line = start + int(ends[-1]), line + len(ends)
 
 
 def _ended(data: bytes) -> bytes:

@@ -25,6 +25,8 @@ from stream_wkm.transports.rejects import describe, reject_lines
 PATIENCE = 0.1  # seconds of silence after which the loop gets its turn
 #: Seconds that the requests under way get to finish once the run is asked to stop.
 GRACE = 5.0
+#: Bytes in a chunk from which parsing in a second thread gains more than handing over to it costs.
+WORTH_A_THREAD = 2**17
 
 Answer = asyncio.Future[bytes | memoryview]
 
@@ -104,12 +106,14 @@ class RequestTransport:
             while not self._waiting or not self._handed.empty():
                 self._waiting += self._handed.get(timeout=PATIENCE)
         except queue.Empty:
+            self.reads_ahead = False
             return None
         taken, size, lines = [], 0, 0
         while self._waiting and size < PIECE_BYTES and lines < PIECE_LINES:
             if not (question := self._waiting.popleft()).answer.cancelled():
                 taken.append(question)
-                size, lines = size + len(question.piece.data), lines + question.piece.lines
+                size, lines = size + len(question.piece.data), lines + len(question.piece.ends)
+        self.reads_ahead = size >= WORTH_A_THREAD
         return _chunk(taken, last=False)
 
     def labeller(self, batch: Batch) -> Labeller:
@@ -153,15 +157,19 @@ class RequestTransport:
 
 def _chunk(questions: list[_Question], last: bool) -> Chunk:
     """Each line is a message, so an event's message tells whose it is, and its place among the rejects."""
-    data = b"".join([question.piece.data for question in questions])
-    firsts = list(itertools.accumulate([question.piece.lines for question in questions], initial=0))
+    pieces = [question.piece for question in questions]
+    firsts = list(itertools.accumulate([len(piece.ends) for piece in pieces], initial=0))
 
     def locate(message: int) -> str:
         which = bisect.bisect_right(firsts, message) - 1
-        piece = questions[which].piece
+        piece = pieces[which]
         return f"request {piece.request}, line {piece.first_line + message - firsts[which]}"
 
-    ends = (np.frombuffer(data, np.uint8) == ord("\n")).nonzero()[0] + 1
+    data = b"".join([piece.data for piece in pieces])
+    if len(pieces) == 1:  # as a large piece usually is
+        ends = np.asarray(pieces[0].ends, np.int64)
+    else:
+        ends = (np.frombuffer(data, np.uint8) == ord("\n")).nonzero()[0] + 1
     return Chunk(data, ends, last=last, locate=locate, origin=(questions, firsts), answered=True)
 
 

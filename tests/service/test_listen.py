@@ -79,6 +79,7 @@ def status_of(client):
 def test_labels_are_the_librarys_however_the_events_are_cut_into_requests(service, monkeypatch):
     monkeypatch.setattr(bodies, "PIECE_BYTES", 5000)
     monkeypatch.setattr(bodies, "PIECE_LINES", 150)
+    monkeypatch.setattr("stream_wkm.transports.requests.WORTH_A_THREAD", 3000)
     events = jsonl(6000).splitlines(keepends=True)
     answers = [service.post(b"".join(events[a:b]))[1] for a, b in ((0, 1), (1, 40), (40, 6000))]
     assert clusters("".join(answers)) == list(WeightedKMeans(n_clusters=3).learn_predict_many(points(6000)))
@@ -123,7 +124,8 @@ def test_clients_that_ask_at_once_each_get_their_own_answers(service):
         list(pool.map(ask, range(8)))
 
 
-def test_no_first_request_can_stop_a_new_model():
+def test_no_first_request_can_stop_a_new_model(monkeypatch):
+    monkeypatch.setattr("stream_wkm.transports.requests.WORTH_A_THREAD", 0)
     with listening(params={"metric": "haversine"}, features=("place",)) as service:
         assert service.lines(b'{"plcae":[1,2]}')[0]["reason"] == "missing"
         assert "haversine" in service.lines(b'{"place":[1,2,3]}')[0]["detail"]

@@ -115,14 +115,22 @@ def test_unreadable_input_ends_with_a_commit_only_if_something_was_learnt(first,
 
 def test_reading_ahead_is_bounded_and_ends_when_closed():
     made = []
-    with closing(read_ahead(made.append(i) for i in itertools.count())) as items:
+    with closing(read_ahead((made.append(i) for i in itertools.count()), lambda: True)) as items:
         next(items)
-        eventually(lambda: len(made) >= DEPTH + 2)
-    assert len(made) <= DEPTH + 3
+        eventually(lambda: len(made) > DEPTH)
+    assert len(made) == DEPTH + 1
+
+
+def test_reading_ahead_can_begin_and_end_at_any_item():
+    made = ((i, threading.current_thread() is threading.main_thread()) for i in range(9))
+    answers = itertools.chain([False, True, True], itertools.repeat(False))
+    order, here = zip(*read_ahead(made, answers.__next__), strict=True)
+    assert order == tuple(range(9))
+    assert here == (True, True, False, False, *[True] * 5)
 
 
 def test_an_error_in_reading_comes_after_what_was_read():
-    items = read_ahead(6 // n for n in (1, 2, 0))
+    items = read_ahead((6 // n for n in (1, 2, 0)), lambda: True)
     assert [next(items), next(items)] == [6, 3]
     with pytest.raises(ZeroDivisionError):
         next(items)

@@ -1,6 +1,7 @@
 """POST /label: who and how much is let in, and how the answer goes out."""
 
 import asyncio
+import io
 import itertools
 from collections import deque
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ MAX_BODY = 16 * 2**20
 #: All the bodies that are held at once. More lets more large requests wait, and takes that much memory.
 MAX_HELD = 8 * MAX_BODY
 #: Pieces of one request that are in the loop's hands. More keeps it fed; fewer lets others in sooner.
-PIECES_AHEAD = 3
+PIECES_AHEAD = 4
 #: An answer up to this size is sent in one call. A larger one goes at the client's pace, and is timed.
 SMALL_ANSWER = 2**15
 
@@ -73,7 +74,8 @@ class Labelling:
 
     async def _read(self, request: web.BaseRequest, connection: object) -> bytes:
         self._set_aside(connection, request.content_length or 0)
-        content, parts, size = request.content, [], 0
+        # In one buffer of the stated size, a large body costs a third as much as when joined from parts.
+        content, body = request.content, io.BytesIO(bytes(request.content_length or 0))
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0  # or aiohttp takes the answer as begun
@@ -83,14 +85,15 @@ class Labelling:
                 if not (part := content.read_nowait()):
                     async with asyncio.timeout_at(deadline):
                         part = await content.readany()
-                size += len(part)
-                self._set_aside(connection, size)  # a chunked or compressed body states no true size
-                parts.append(part)
+                # A chunked or compressed body states no true size.
+                self._set_aside(connection, body.tell() + len(part))
+                body.write(part)
         except TimeoutError:
             raise _Refused(408, f"the body did not arrive within {IDLE_SECONDS:g} s") from None
         except web.RequestPayloadError, HttpProcessingError:
             raise _Refused(400, "the body is cut short, or is not encoded as the headers say") from None
-        return b"".join(parts)
+        body.truncate()
+        return body.getvalue()
 
     async def _respond(self, request: web.BaseRequest, body: bytes, number: int) -> web.StreamResponse:
         waiting = pieces(body, number)
@@ -100,7 +103,7 @@ class Labelling:
         answers = deque(map(self._transport.ask, [first, *itertools.islice(waiting, PIECES_AHEAD - 1)]))
         try:
             answer = await answers.popleft()
-            kind = _ONE if first.lines == 1 and not answers else _LINES
+            kind = _ONE if len(first.ends) == 1 and not answers else _LINES
             if not answers and len(answer) <= SMALL_ANSWER:
                 return web.Response(body=answer, content_type=kind)
             return await self._stream(request, kind, answer, answers, waiting)

@@ -35,7 +35,8 @@ RESUMING = (
         "checkpoint_interval",
         within(number, 0, 1e9),
         "SECONDS",
-        f"time between checkpoints (default: {CHECKPOINT_INTERVAL:g}; on Kafka {KafkaOptions.COMMIT_INTERVAL:g})",
+        f"time between checkpoints (default: {CHECKPOINT_INTERVAL:g}; "
+        f"on Kafka {KafkaOptions.COMMIT_INTERVAL:g})",
     ),
     Setting("start_from", optional(text), "PATH", "checkpoint to begin with, if there is none to resume"),
     Setting(
