@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 
 _READ_BUFFER = 1 << 18  # for each Parquet column; without one, whole row groups are read into memory
 _MAPPED_FROM = 64 << 20  # bytes in an Arrow batch from which the file is mapped instead of read
+_TRIAL_ROWS, _DENSE = 256, 0.95  # vectors that compress no smaller than this in a trial are left as they are
+_WRITE_VALUES = 1 << 14  # encoded in one step: more is quicker, but overshoots the size of a page
 
 #: Each batch, and the part of the file that has been read with it.
 type Batches = Iterator[tuple[pa.RecordBatch, float]]
@@ -64,24 +66,44 @@ def _arrow(path: str) -> Batches:
 
 
 class ParquetWriter:
-    def __init__(self, path: str, schema: pa.Schema) -> None:
-        self._schema = schema = pa.schema(map(_storable, schema), schema.metadata)
-        # Dictionaries seldom pay for floats, and take most of the time. No query uses the range of a vector.
-        pq.ParquetWriter(empty := io.BytesIO(), schema).close()
-        leaves = list(pq.read_metadata(empty).schema)
+    """The first rows show how to encode each column."""
+
+    def __init__(self, path: str, first: pa.Table) -> None:
+        self._schema = pa.schema(map(_storable, first.schema), first.schema.metadata)
+        pq.write_table(self._stored(first.slice(0, _TRIAL_ROWS)), trial := io.BytesIO(), use_dictionary=False)
+        found = pq.read_metadata(trial)
+        leaves = {leaf.path: leaf for leaf in found.schema}
+        floats = {name for name, leaf in leaves.items() if leaf.physical_type in ("FLOAT", "DOUBLE")}
+        vectors = {name for name, leaf in leaves.items() if leaf.max_repetition_level}
+        chunks = map(found.row_group(0).column, range(found.num_columns))
+        dense = (
+            floats
+            & vectors
+            & {
+                c.path_in_schema
+                for c in chunks
+                if c.total_compressed_size > _DENSE * c.total_uncompressed_size
+            }
+        )
+        # Dictionaries seldom pay for floats, nor compression for embeddings. No query uses a vector's range.
         self._writer = pq.ParquetWriter(
             path,
-            schema,
-            use_dictionary=[leaf.path for leaf in leaves if leaf.physical_type not in ("FLOAT", "DOUBLE")],
-            write_statistics=[leaf.path for leaf in leaves if not leaf.max_repetition_level],
+            self._schema,
+            use_dictionary=list(leaves.keys() - floats),
+            compression={name: "none" if name in dense else "snappy" for name in leaves},
+            write_statistics=list(leaves.keys() - vectors),
+            write_batch_size=_WRITE_VALUES,
         )
 
     def write(self, table: pa.Table) -> None:
+        self._writer.write_table(self._stored(table))
+
+    def _stored(self, table: pa.Table) -> pa.Table:
         columns = [
             column if column.type == field.type else pa.chunked_array(map(_without_views, column.chunks))
             for column, field in zip(table.columns, self._schema, strict=True)
         ]
-        self._writer.write_table(pa.table(columns, schema=self._schema))
+        return pa.table(columns, schema=self._schema)
 
     def close(self) -> None:
         self._writer.close()
@@ -90,10 +112,10 @@ class ParquetWriter:
 class ArrowWriter:
     """A column's dictionary can only grow in such a file, so each batch is recoded to the values so far."""
 
-    def __init__(self, path: str, schema: pa.Schema) -> None:
+    def __init__(self, path: str, first: pa.Table) -> None:
         self._file = pa.OSFile(path, "w")
         options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
-        self._writer = pa.ipc.new_file(self._file, schema, options=options)
+        self._writer = pa.ipc.new_file(self._file, first.schema, options=options)
         self._values: dict[int, pa.Array] = {}
 
     def write(self, table: pa.Table) -> None:

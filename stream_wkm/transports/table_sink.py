@@ -118,7 +118,7 @@ class TableSink:
             table = pa.Table.from_batches(batches)
             if self._writer is None:
                 self._draft.unlink(missing_ok=True)
-                self._writer = WRITERS[self._kind](str(self._draft), table.schema)
+                self._writer = WRITERS[self._kind](str(self._draft), table)
                 for earlier, _ in read_batches(str(self._path), self._kind, block_rows) if self._keep else ():
                     if earlier.schema.names != table.schema.names:
                         raise ValueError(
