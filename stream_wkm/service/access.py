@@ -81,6 +81,8 @@ def _same_origin(headers: Mapping[str, str]) -> bool:
 
 
 def read_access(config: Config, listening: bool) -> Access:
+    if not listening and config["metrics_port"] is None:
+        return Access()  # the settings may be a daemon's, whose token this user cannot read
     token, host = _read_token(config), config["listen"][0] if listening else None
     if host and not token and not _is_loopback(host):
         raise ConfigError(

@@ -88,6 +88,11 @@ def test_a_daemons_config_lets_no_other_command_replace_its_files(cli, newest):
     assert checkpoint.load("state").model.events == 20
 
 
+def test_a_daemons_config_can_label_a_file_without_its_port_or_token(cli, newest):
+    Path("http.yaml").write_text("listen: 0.0.0.0:0\ntoken_file: absent\ncheckpoint: state")
+    assert len(cli("predict small -c http.yaml").stdout.splitlines()) == 20
+
+
 def test_a_config_made_for_fit_can_be_used_again(cli):
     Path("in").write_bytes(jsonl(50))
     Path("fit.yaml").write_text(DAEMON)
