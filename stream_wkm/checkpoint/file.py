@@ -18,7 +18,7 @@ UNFINISHED = ".wkm-unfinished"
 #: more disk and longer to load.
 GROWTH = 3
 #: The share of the contents above which changes are not worth appending.
-MOST_APPENDED = 0.5
+MOST_APPENDED = 0.75
 
 type Metric = Callable[[Any, Any], float]
 

@@ -1,7 +1,6 @@
 """The live page, in Chromium, against real daemons."""
 
 import json
-import re
 import signal
 from pathlib import Path
 
@@ -148,7 +147,7 @@ def test_predict_shows_the_loads_of_what_it_labels_now(cli, daemon, page):
     events = [json.loads(line) for line in Path("out").read_bytes().splitlines()]
     loads = dict.fromkeys("012", "0.00") | {str(events[0]["cluster"]): "3.00"}
     assert column(page, "load") == by_cluster(process, "cluster_load") == loads
-    squares = np.mean([event["distance"] ** 2 for event in events])
+    squares = np.mean([event["cluster_distance"] ** 2 for event in events])
     assert process.metrics()["distortion",] == pytest.approx(squares, rel=0.1)
 
 
@@ -181,6 +180,8 @@ def test_each_replica_shows_its_own_events_and_the_shared_model(broker, workdir,
         for replica in fleet.replicas:
             page.goto(replica.url)
             expect(page.locator("#map path")).to_have_count(3)
-            assert re.fullmatch(r"1,\d\d\d labelled", page.locator("#rate p").text_content())
+            own = replica.metrics()["events_total",]
+            assert 0 < own < 2000
+            expect(page.locator("#rate p")).to_have_text(f"{own:,.0f} labelled")
             seen.append((column(page, "load"), by_cluster(replica, "cluster_load")))
         assert seen == [(seen[0][0],) * 2] * 2
