@@ -2,6 +2,7 @@ import json
 import resource
 import socket
 import subprocess
+from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -93,12 +94,23 @@ def test_a_port_in_use_is_named(cli):
         assert "choose another --metrics-port" in cli(f"run in --metrics-port {port}", code=1).stderr
 
 
-def test_the_live_figures_hold_no_raw_event():
-    model, monitor = Model(Params(n_clusters=3), ["lat", "lon"]), Monitor()
-    X = points(3000) + 1e-7
-    for part, axes in ((X[:3], []), (X[3:], ["lon", "lat"])):
-        model.learn(part)
+def test_the_live_figures_show_no_centre_while_it_is_a_raw_event(monkeypatch):
+    def at_once(function, *arguments):
+        (done := Future()).set_result(function(*arguments))
+        return done
+
+    monkeypatch.setattr("stream_wkm.service.chart.in_background", at_once)
+
+    def chart(model):
+        monitor = Monitor()
         with monitor.watching(model):
-            shown = json.loads(live_json(monitor))["model"]["axes"]
-        assert [axis["feature"] for axis in shown] == axes
-        assert not {value for axis in shown for value in axis["values"]} & set(X.flat)
+            live_json(monitor)  # as when someone opens the page
+            monitor.refresh()
+            return json.loads(live_json(monitor))["chart"]
+
+    X = points(3000)
+    model = Model(Params(n_clusters=3), ["x", "y"])
+    model.learn(X[:3])
+    assert chart(model) is None
+    model.learn(X[3:])
+    assert len(chart(model)["clusters"]) == 3
