@@ -101,7 +101,7 @@ export function drawMap({ model, chart }) {
     .filter(({ number, center }) => rows.has(number) && !center.includes(null))
     .map(({ number, center: [u, v = number], territory }) => {
       const row = rows.get(number);
-      const r = Math.max(2, Math.min(9, 18 * Math.sqrt(model.shares[row])));
+      const r = Math.max(3.5, Math.min(9, 18 * Math.sqrt(model.shares[row])));
       return { number, territory, name: model.names[row], paused: model.paused[row], x: frame.x(u), y: frame.y(v), r };
     });
   const mark = (tag, { number, name }, attributes) =>

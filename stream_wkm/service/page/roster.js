@@ -20,7 +20,8 @@ function columns({ names, numbers, paused, loads, shares, targets, scaling_facto
   const coloured = (node, i) => styled(node, { "--colour": colour(numbers[i]) });
   const name = (i) => {
     const key = coloured(html("span", "key", names[i] === String(numbers[i]) ? "" : numbers[i]), i);
-    return html("div", "", key, html("span", "label", names[i]), paused[i] ? html("span", "pill", "paused") : "");
+    const label = styled(html("span", "label", names[i]), { "--length": names[i].length });
+    return html("div", "", key, label, paused[i] ? html("span", "pill", "paused") : "");
   };
   const bar = (i) => {
     const sizes = { "--load": loads[i] / widest, "--target": 1 / widest };
@@ -31,7 +32,7 @@ function columns({ names, numbers, paused, loads, shares, targets, scaling_facto
     return html("span", value > TOO_HIGH ? "bad" : value > HIGH ? "warn" : "", load(value));
   };
   const windows = [
-    ["Open window", "open", judged(window?.open_events ? window.open_loads : null)],
+    ["Open window", "open", (i) => load(window.open_events && !paused[i] ? window.open_loads[i] : null)],
     ["Last window", "last", judged(window?.last_loads)],
   ];
   return [
