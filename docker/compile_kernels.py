@@ -36,7 +36,7 @@ with tempfile.TemporaryDirectory() as folder:
             label("run", *settings, *extras, "--max-load", "1.1", "--missing", "ignore", "--window", "999")
             label("predict", name, "--checkpoint", state, "--labels-only")
             label("predict", name, "--checkpoint", state, "--top", "3")
-            label("fit", *settings, "--max-iter", "3")
+            label("fit", *settings, "--tol", "0.1")
     event = '{"at":"2026-01-01T00:00Z","p":{"a":1,"b":2}}'
     Path("one.jsonl").write_text(event)
     Path("one.json").write_text(f"[{event}]")

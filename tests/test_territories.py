@@ -85,6 +85,29 @@ def test_geojson_agrees_with_predict(cli, place, settings):
         assert sum(region.area for region in regions.values()) < 30 * 30
 
 
+@pytest.mark.parametrize(
+    ("X", "metric"),
+    [
+        (np.zeros((400, 2)), "euclidean"),
+        (points(2), "euclidean"),
+        (points(400) * [1, 0], "euclidean"),
+        (points(400) * 1e90, "euclidean"),
+        (points(400) * 1e-4 + 1.7e9, "euclidean"),
+        (points(400).round(), "manhattan"),
+        (np.full((400, 2), [90, 180]), "haversine"),
+        (np.column_stack([89 - abs(points(400)[:, 0]), np.linspace(-180, 180, 400)]), "haversine"),
+    ],
+)
+def test_odd_streams_have_valid_territories_that_hold_their_events(cli, X, metric):
+    model = WeightedKMeans(4, metric=metric)
+    model.learn_many(X)
+    model.save("model.wkm")
+    features = json.loads(cli("inspect model.wkm --geojson").stdout)["features"]
+    regions = [shape(feature["geometry"]) for feature in features]
+    assert all(region.is_valid for region in regions)
+    assert shapely.intersects_xy(shapely.union_all(regions), X[:, ::-1] if metric == "haversine" else X).all()
+
+
 def test_geojson_needs_two_features(cli):
     Path("in.csv").write_text("a,b,c\n1,2,3\n4,5,6\n")
     cli("run in.csv --features a,b,c --checkpoint state")

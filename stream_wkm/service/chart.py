@@ -1,5 +1,6 @@
 """The live page's picture of a model: its centres and, for two features, their territories."""
 
+import logging
 import time
 from concurrent.futures import Future
 from typing import Any
@@ -10,6 +11,8 @@ from stream_wkm.core.model import Model
 from stream_wkm.territories import FOR_SCREENS, territories
 from stream_wkm.territories.frame import Frame
 from stream_wkm.threads import in_background
+
+log = logging.getLogger(__name__)
 
 #: The first centres are the first events themselves, so centres are shown only once they are averages.
 EVENTS_BEFORE_CENTERS, EVENTS_PER_CENTER = 256, 10
@@ -48,7 +51,12 @@ class Chart:
             self._drawing = in_background(self._draw, copy, sample, time.thread_time() - began)
 
     def _draw(self, model: Model, sample: np.ndarray | None, copying: float) -> dict[str, Any] | None:
-        picture = _picture(model, sample)
+        try:
+            picture = _picture(model, sample)
+        except Exception:  # a picture is never worth the stream
+            log.exception("cannot draw the live page's picture")
+            self._due = time.monotonic() + _LONGEST_PAUSE
+            return None
         pause = min(max((copying + time.thread_time()) / DUTY, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         self._due = time.monotonic() + pause
         return picture

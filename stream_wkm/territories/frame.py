@@ -9,6 +9,8 @@ from stream_wkm.core.model import Model
 
 #: Degrees of longitude without an event at which a map may be cut. With no such gap it shows the world.
 _GAP = 20
+#: The least size of a frame, over its distance from 0. In a smaller one, rounding would tangle the borders.
+_FINEST = 1e-6
 _WORLD = np.array([180.0, 90.0])
 
 
@@ -79,7 +81,7 @@ def _cut(longitudes: np.ndarray) -> float:
 
 def _padded(values: np.ndarray, margin: float) -> tuple[float, float]:
     """Round ends, so that a live picture holds still and its edges give away no event."""
-    size = max(np.ptp(values), 1e-9 * abs(values).max()) if np.ptp(values) else 1 + abs(values[0]) / 100
+    size = max(np.ptp(values), _FINEST * abs(values).max()) if np.ptp(values) else 1 + abs(values[0]) / 100
     step = 10.0 ** math.floor(math.log10(size / 10))
     step *= next(multiple for multiple in (5, 2, 1) if multiple * step <= size / 9)
     low, high = values.min() - margin * size, values.max() + margin * size
