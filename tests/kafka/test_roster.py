@@ -65,7 +65,7 @@ def test_a_reload_of_even_a_spare_replica_changes_the_roster_of_all(broker, work
         fleet.await_learnt(6000)
         assert partitions_by_label(pipeline, 3000) == {"eve": {0}, "ben": {1}, "cy": {2}}
         set_roster("stale.yaml", {"ada": 1, "ben": 1, "cy": 1})
-        assert "have eve=1,cy=1,ben=1" in pipeline.fail(2, f"{fleet.flags} {ROUTED} -c stale.yaml")
+        assert "have eve=1,ben=1,cy=1" in pipeline.fail(2, f"{fleet.flags} {ROUTED} -c stale.yaml")
         fleet.add(flags=f"{ROUTED} -c {file}")
 
 
