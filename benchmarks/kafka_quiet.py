@@ -27,6 +27,13 @@ def written(pipeline, daemons, topic):
     return np.array([to_disk, sum(path.stat().st_size for path in Path("data").glob(f"{topic}-*/*.log"))])
 
 
+def trickle(pipeline, seconds):
+    start = time.monotonic()
+    for number, event in enumerate(vectors(round(RATE * seconds))):
+        time.sleep(max(0, start + number / RATE - time.monotonic()))
+        pipeline.send(event, number % pipeline.partitions)
+
+
 def measure(broker, k, replicas, seconds):
     with Pipeline(broker, partitions=4) as pipeline:
         fleet, flags = Fleet(pipeline, "--checkpoint-interval 0.2"), f"-k {k} --features v --balance exact"
@@ -36,11 +43,9 @@ def measure(broker, k, replicas, seconds):
         daemons = fleet.replicas or [pipeline.start(f"{flags} --checkpoint-interval 0.5")]
         rig.fill(pipeline, WARM_UP, vectors(WARM_UP))
         pipeline.drain(*daemons)
-        time.sleep(1)
+        trickle(pipeline, 2)  # past the first two checkpoints, which are written whole
         before, start = written(pipeline, daemons, fleet.topic), time.monotonic()
-        for number, event in enumerate(vectors(round(RATE * seconds))):
-            time.sleep(max(0, start + number / RATE - time.monotonic()))
-            pipeline.send(event, number % pipeline.partitions)
+        trickle(pipeline, seconds)
         disk, topic = (written(pipeline, daemons, fleet.topic) - before) / (time.monotonic() - start) / 1e6
         return disk / len(daemons), topic
 

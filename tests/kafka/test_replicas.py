@@ -85,7 +85,7 @@ def test_a_misfit_is_refused_by_name_before_it_disturbs_the_group_and_retune_cha
     pipeline.feed(3000)
     fleet.await_learnt(3000)
     cases = [
-        ("-k 4 --retune", 2, "is 4, but the replicas"),
+        ("-k 4 --retune", 2, "restart them all with --retune --resize"),
         ("--alpha 1", 2, "--alpha is 1.0, but the replicas"),
         ("--checkpoint other", 3, "did not begin as checkpoint other"),
     ]
@@ -94,11 +94,11 @@ def test_a_misfit_is_refused_by_name_before_it_disturbs_the_group_and_retune_cha
         assert cause in error_of(misfit, code)
     assert "rebalanced" not in fleet.replicas[0].log
     fleet.stop()
-    fleet.add(flags="--alpha 1 --retune")
-    fleet.add(flags="--alpha 1 --checkpoint copy")
+    fleet.add(flags="--alpha 1 -k 4 --retune --resize")
+    fleet.add(flags="--alpha 1 -k 4 --checkpoint copy")
     fleet.stop()
     model = checkpoint.load("copy").model
-    assert (model.params.alpha, model.events) == (1, 3000)
+    assert (model.params.alpha, model.params.n_clusters, model.events) == (1, 4, 3000)
 
 
 def test_a_spare_replica_follows_the_model_and_takes_over(broker, workdir):

@@ -9,7 +9,7 @@ import numpy as np
 
 from tests.kafka.fleet import Fleet, labels
 from tests.kafka.pipeline import Pipeline, wait_for
-from tests.support import eventually, fetch, points
+from tests.support import eventually, jsonl, points, post
 
 ROUTED = "-k 8 --balance exact --partition-by cluster"  # a roster decides the number of clusters
 
@@ -86,7 +86,7 @@ def test_each_window_of_a_backlog_is_even_by_its_messages_timestamps(pipeline):
     assert pipeline.model().status().window.closed == 9
 
 
-def test_readers_follow_the_shared_model(pipeline):
+def test_readers_follow_the_shared_model(pipeline, cli):
     fleet = Fleet(pipeline)
     fleet.add()
     source = f"--brokers {pipeline.broker.address} --state-topic {fleet.topic}"
@@ -95,5 +95,8 @@ def test_readers_follow_the_shared_model(pipeline):
     for total in (300, 3300):
         pipeline.feed(total - pipeline.fed)
         eventually(lambda total=total: reader.metrics().get(("model_events",)) == total)
-    assert fetch(f"{reader.url}/readyz")[0] == 200
+    Path("events.jsonl").write_bytes(jsonl(20))
+    expected = cli(f"predict events.jsonl {source}").stdout
+    assert len(expected.splitlines()) == 20
+    assert post(f"{reader.url}/label", jsonl(20)) == (200, expected)
     assert "rebalanced" not in fleet.replicas[0].log
