@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import contextlib
 import hashlib
 import os
 import shutil
@@ -13,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from filelock import FileLock
 from kafka import KafkaAdminClient, KafkaProducer
 
 POM = Path(__file__).with_name("pom.xml")
@@ -52,16 +54,28 @@ def _jar_folder():
     return CACHE / hashlib.sha256(POM.read_bytes()).hexdigest()[:12]
 
 
+@contextlib.contextmanager
+def fetching(folder):
+    """Yield a scratch folder. What is put in its `done` becomes `folder`, unless another was quicker."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as unfinished:
+        yield Path(unfinished)
+        with contextlib.suppress(OSError):
+            os.replace(f"{unfinished}/done", folder)
+
+
+def maven(*arguments, **options):
+    with FileLock(CACHE / "lock"):  # two at once can spoil each other's downloads
+        subprocess.run(
+            ["mvn", "--quiet", "--batch-mode", *arguments], check=True, stdout=sys.stderr, **options
+        )
+
+
 def java(main, *arguments, flags=LIGHT):
     """The command that runs one of Kafka's classes. The jars are fetched on first use."""
     if not _jar_folder().is_dir():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as unfinished:
-            goal = ["dependency:copy-dependencies", f"-DoutputDirectory={unfinished}/jars"]
-            subprocess.run(
-                ["mvn", "--quiet", "--batch-mode", "-f", POM, *goal], check=True, stdout=sys.stderr
-            )
-            os.replace(f"{unfinished}/jars", _jar_folder())
+        with fetching(_jar_folder()) as scratch:
+            maven("-f", POM, "dependency:copy-dependencies", f"-DoutputDirectory={scratch}/done")
     return ["java", *flags, "-cp", f"{_jar_folder()}/*", main, *map(str, arguments)]
 
 

@@ -3,18 +3,15 @@
 import base64
 import contextlib
 import http.server
-import os
 import ssl
 import subprocess
-import sys
 import tarfile
-import tempfile
 import threading
 import urllib.error
 import urllib.request
 from pathlib import Path
 
-from tests.kafka.broker import CACHE, LIGHT, free_port
+from tests.kafka.broker import CACHE, LIGHT, fetching, free_port, maven
 from tests.kafka.security import PASSWORD, USER
 from tests.support import HTTP, eventually, fetch
 
@@ -25,15 +22,11 @@ VERSION = "2.6.13.Final"
 def _jar():
     folder = CACHE / f"apicurio-{VERSION}"
     if not folder.is_dir():
-        with tempfile.TemporaryDirectory(dir=CACHE) as unfinished:
+        with fetching(folder) as scratch:
             artifact = f"-Dartifact=io.apicurio:apicurio-registry-app:{VERSION}:tar.gz:all"
-            goal = ["dependency:copy", artifact, f"-DoutputDirectory={unfinished}"]
-            subprocess.run(
-                ["mvn", "--quiet", "--batch-mode", *goal], check=True, stdout=sys.stderr, cwd=unfinished
-            )
-            with tarfile.open(next(Path(unfinished).glob("*.tar.gz"))) as archive:
-                archive.extractall(f"{unfinished}/app", filter="data")
-            os.replace(f"{unfinished}/app", folder)
+            maven("dependency:copy", artifact, f"-DoutputDirectory={scratch}", cwd=scratch)
+            with tarfile.open(next(scratch.glob("*.tar.gz"))) as archive:
+                archive.extractall(scratch / "done", filter="data")
     return next(folder.glob("*-runner.jar"))
 
 

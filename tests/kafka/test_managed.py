@@ -39,7 +39,7 @@ def test_tokens_by_client_credentials_are_renewed_and_never_shown(each, certific
         flags = (
             f"{bearer(each.broker)} --brokers {each.broker.addresses['SASL_SSL']} --sasl-username {USER} -v "
             f"--tls-ca-file {certificates}/authority.pem --oauth-scope kafka "
-            f"--oauth-token-url {issuer.url}/token"
+            f"--oauth-token-url {issuer.url}/token --transaction-timeout 4"
         )
         assert "no token (status 401)" in each.fail(1, flags, env={"STREAM_WKM_SASL_PASSWORD": "wrong"})
         each.feed(30)
