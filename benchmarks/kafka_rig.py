@@ -99,7 +99,7 @@ def race(pipeline, start, backlog, seconds):
     pipeline.broker.create(pipeline.output, pipeline.partitions)
     process = start()
     try:
-        return steady_state(pipeline, [process], backlog, seconds)
+        return steady_state(pipeline, [process], backlog, seconds, skip=backlog // 25)
     finally:
         process.kill()
         process.wait()

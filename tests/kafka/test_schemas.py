@@ -92,10 +92,11 @@ def test_avro_comes_out_as_it_came_plus_the_label_although_its_schema_changes(ea
     for schema, part in ((first, trips[:300]), (second, trips[300:])):
         writer = Schema(json.dumps(schema), "AVRO", [SchemaReference("maps.Geo", geo, 1)])
         send(each, AvroSerializer(client, writer), part)
-    flags = "--features geo.lat,v,fare --labels a,b,c --extra-fields distance"
+    flags = "--features geo.lat,v,fare --labels a,b,c --extra-fields distance --time at --window 1h"
     each.run(f"--schema-registry {registry} {flags}")
     expected = [trip | added for trip, added in zip(trips, labels_of_a_file(cli, trips, flags), strict=True)]
     assert received(each, AvroDeserializer(client)) == expected
+    assert each.model().status().window.closed == 9
     assert client.get_versions(f"{each.output}-value") == [1, 2]
 
 
@@ -140,8 +141,10 @@ def test_protobuf_comes_out_as_it_came_plus_the_label_from_a_descriptor_or_a_tex
     for event in events[200:]:  # as a Java producer would
         pipeline.send(as_text + b"\x02\x02" + Trip(**event).SerializeToString())
     pipeline.flush()
-    plain = [{"geo": event["geo"], "v": event["v"]} for event in events]
-    pipeline.run(f"--schema-registry {registry} " + (flags := "--features geo.lat,v --top 2"))
+    plain = [{"geo": event["geo"], "v": event["v"], "at": START} for event in events]
+    pipeline.run(
+        f"--schema-registry {registry} " + (flags := "--features geo.lat,v --top 2 --time at --window 1h")
+    )
     added = labels_of_a_file(cli, plain, flags)
     expected = [Labelled(**event, **more) for event, more in zip(events, added, strict=True)]
     assert received(pipeline, ProtobufDeserializer(Labelled, {}, client)) == expected
