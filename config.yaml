@@ -61,7 +61,7 @@ n_clusters: 8
 # quiet: false
 # verbose: false
 
-## Kafka, in place of input and output. docs/kafka.md has TLS, SASL and the rest.
+## Kafka, in place of input and output. docs/kafka-access.md has logins, and docs/kafka.md the rest.
 # brokers: localhost:9092
 # input_topic: events
 # output_topic: labelled
