@@ -15,15 +15,6 @@ SLIGHT = 0.001  # the part of a quota that a divided row may weigh, and simply g
 PINNINGS = 24
 
 
-class Limits(NamedTuple):
-    """Shares of the weight, as in `Quotas`."""
-
-    low: np.ndarray
-    aim: np.ndarray
-    high: np.ndarray
-    give: float = 0.0
-
-
 class Labelling(NamedTuple):
     ids: np.ndarray
     cost: float  # the mean, before gains and prices
@@ -32,20 +23,20 @@ class Labelling(NamedTuple):
 def balanced(
     data: Data,
     rule: Rule,
-    limits: Limits,
+    limits: Quotas,
     rng: np.random.Generator,
     before: np.ndarray | None = None,
     rounds: int = 1,
     width: int = WIDTH,
     final: bool = False,
 ) -> Labelling:
-    """Label the points, and set the rule's prices to match.
+    """Label the points, given limits on each cluster's share, and set the rule's prices to match.
 
     Each round solves the problem on shortlists, and renews those that the new prices may have outrun. Labels
     from `before` stay on the lists, so no round does worse than the last. A `final` labelling divides no row.
     """
     k, everyone = len(rule.gains), np.arange(len(data))
-    weights, quotas = _in_units(data.weights, limits, rule.prices * (limits.give > 0))
+    weights, quotas = _in_units(data.weights, limits)
     width = k if k <= width + 2 else width
     found = _listed(data, rule, width, before, rng)
     floors = found.scores(rule, width - 1)  # no cluster that is left off scores less
@@ -87,17 +78,17 @@ def _listed(
     return data.shortlist(rule, width, found)
 
 
-def _in_units(weights: np.ndarray, limits: Limits, anchor: np.ndarray) -> tuple[np.ndarray, Quotas]:
+def _in_units(weights: np.ndarray, limits: Quotas) -> tuple[np.ndarray, Quotas]:
     """Where rows weigh alike, quotas are whole numbers of them. Then none is divided, and nothing is rounded."""
     n = len(weights)
     if weights.min() != weights.max():
         low, aim, high = (shares * weights.sum() for shares in limits[:3])
-        return weights, Quotas(low, aim, high, anchor, limits.give)
+        return weights, Quotas(low, aim, high, limits.give)
     aim = np.diff(np.rint(np.cumsum(limits.aim) * n), prepend=0)
     low, high = np.ceil(limits.low * n - 1e-6), np.floor(limits.high * n + 1e-6)
     if (limits.low == limits.high).all():
         low = high = aim
-    return np.ones(n), Quotas(np.minimum(low, aim), aim, np.maximum(high, aim), anchor, limits.give)
+    return np.ones(n), Quotas(np.minimum(low, aim), aim, np.maximum(high, aim), limits.give)
 
 
 def _undivided(

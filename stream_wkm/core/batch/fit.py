@@ -136,7 +136,7 @@ class Fit:
 
     def _priced(self, aim: Aim, given: np.ndarray | None, *starts: Rule) -> None:
         """Lloyd's iteration, with labels that keep loads within the aim's limits."""
-        limits, stages = aim.limits(), self._stages()
+        limits, stages = aim.limits, self._stages()
         rounds, width = (2, 3) if self.large else (ROUNDS, 5)
         if given is None:
             self.rule = self._search(aim, *starts).rule

@@ -23,7 +23,7 @@ _CLUSTER = np.dtype(
         ("quota", float),
         ("surplus", float),  # weight held beyond the quota
         ("reach", float),  # in the search
-        ("via", np.int32),  # the edge that it was reached by, or NONE for one of the pool's
+        ("via", np.int32),  # the point that it was reached by, or NONE for the pool's edge
         ("before", np.int32),  # and from where
         ("done", np.int32),
         ("edges", np.int32),  # the first of its own
@@ -35,14 +35,16 @@ _USED = np.dtype([("nodes", np.int64), ("edges", np.int64), ("seen", np.int64)])
 
 
 class Quotas(NamedTuple):
-    """The weight that each cluster is to hold. From its aim it may go as far as `low` or `high`, once its price
-    has moved by `give` from its `anchor`. With no give, that is a least and a greatest size."""
+    """The weight that each cluster is to hold.
+
+    It may leave its aim, as far as `low` or `high`, rather than have a price beyond ±`give`. With no give, those
+    are simply a least and a greatest size.
+    """
 
     low: np.ndarray
     aim: np.ndarray
     high: np.ndarray
-    anchor: np.ndarray
-    give: float
+    give: float = 0.0
 
 
 class _Network(NamedTuple):
@@ -76,7 +78,7 @@ def transport(
     all_prices = np.append(prices, 0.0)
     while True:
         room += room // 2 + 2 * (m + 4) * (k + 1)  # pages that are never used cost nothing
-        pools = np.empty(2 * room, _NODE), np.empty(min(2 * room, k * k), _EDGE)
+        pools = np.empty(3 * room, _NODE), np.empty(min(2 * room, k * k), _EDGE)
         lists = found.ids.reshape(-1), scores.reshape(-1), np.zeros(n * m), m
         net = _Network(*lists, all_prices, clusters, *pools, np.zeros(1, _USED))
         if _solve(net, weights, quotas, places, parts, loosen):
@@ -152,23 +154,20 @@ def _cheapest(net: _Network, e: int) -> int:
 @inline
 def _pool_edge(net: _Network, quotas: Quotas, i: int, raising: bool) -> tuple[float, float]:
     """The toll on raising or lowering a cluster's quota, and how far it can go at that toll."""
-    quota, aim, anchor = net.clusters[i].quota, quotas.aim[i], quotas.anchor[i]
+    quota, aim, give = net.clusters[i].quota, quotas.aim[i], quotas.give
     if raising:
-        return (
-            (anchor - quotas.give, aim - quota)
-            if quota < aim
-            else (anchor + quotas.give, quotas.high[i] - quota)
-        )
-    return (
-        (-anchor - quotas.give, quota - aim) if quota > aim else (quotas.give - anchor, quota - quotas.low[i])
-    )
+        return (-give, aim - quota) if quota < aim else (give, quotas.high[i] - quota)
+    return (-give, quota - aim) if quota > aim else (give, quota - quotas.low[i])
 
 
 @helper
-def _route(net: _Network, quotas: Quotas, source: int, crumb: float) -> int:
-    """Dijkstra's search for the nearest cluster that is short, or NONE. Raises prices to make the way free."""
+def _route(net: _Network, quotas: Quotas, source: int, crumb: float) -> bool:
+    """Search for clusters that are short, raise prices so that the ways there are free, and send weight.
+
+    A cluster's search ends at the nearest, or at the pool. The pool's takes in everything, so it serves them all.
+    """
     clusters, nodes, prices, pool = net.clusters, net.nodes, net.prices, len(net.prices) - 1
-    top, seen, sink, nearest = index(net.used[0].nodes), 1, index(NONE), np.inf
+    top, seen, sink, nearest, level = index(net.used[0].nodes), 1, index(NONE), np.inf, 0.0
     clusters[source].reach, clusters[0].seen = 0.0, source
     heap = _push(nodes, top, NONE, 0.0, 0, source)
     while heap != NONE and nodes[heap].key < nearest:
@@ -176,13 +175,17 @@ def _route(net: _Network, quotas: Quotas, source: int, crumb: float) -> int:
         heap = _pop(nodes, heap)
         if clusters[i].done:
             continue
+        if clusters[i].surplus < -crumb:
+            sink, level = i, distance
         clusters[i].done, e, j = 1, index(clusters[i].edges), index(0 if i == pool else pool)
         while e != NONE or j <= pool - (i == pool):
-            via, to, toll = e, j, np.inf
+            via, to, toll = index(NONE), j, np.inf
             if e != NONE:
-                to, e = index(net.edges[via].to), index(net.edges[via].next)
-                if not clusters[to].done and _cheapest(net, via) != NONE:
-                    toll = nodes[net.edges[via].heap].key
+                to = index(net.edges[e].to)
+                if not clusters[to].done:
+                    via = _cheapest(net, e)
+                    toll = nodes[via].key if via != NONE else np.inf
+                e = index(net.edges[e].next)
             else:
                 toll, room = _pool_edge(net, quotas, j if i == pool else i, i != pool)
                 toll, j = toll if room > crumb else np.inf, j + 1
@@ -191,46 +194,46 @@ def _route(net: _Network, quotas: Quotas, source: int, crumb: float) -> int:
                 if c.reach == np.inf:
                     clusters[seen].seen, seen = to, seen + 1
                 c.reach, c.via, c.before = way, via, i
-                if c.surplus < -crumb:
-                    sink, nearest = to, way
+                if source != pool and (to == pool or c.surplus < -crumb):
+                    sink, nearest, level = to, way, way
                 else:
                     top += 1
                     heap = _push(nodes, top, heap, way, 0, to)
     for n in range(seen):
         i = index(clusters[n].seen)
-        if sink != NONE and clusters[i].done:
-            prices[i] += nearest - clusters[i].reach
+        prices[i] += max(0.0, level - clusters[i].reach)
         clusters[i].reach, clusters[i].done = np.inf, 0
-    return sink
+        if i == sink or (source == pool and clusters[i].surplus < -crumb):
+            _send(net, quotas, source, i)
+    return sink != NONE
 
 
-@helper
+@inline
 def _send(net: _Network, quotas: Quotas, source: int, sink: int) -> None:
     """Move as much as can go along the way that the search found."""
     clusters, pool = net.clusters, len(net.prices) - 1
-    amount, j = min(clusters[source].surplus, -clusters[sink].surplus), sink
+    amount, j = min(clusters[source].surplus, -clusters[sink].surplus if sink != pool else np.inf), sink
     while j != source:
-        i, e = index(clusters[j].before), clusters[j].via
-        if e == NONE:
-            amount = min(amount, _pool_edge(net, quotas, min(i, j), j == pool)[1])
-        else:
-            amount = min(amount, net.held[net.nodes[net.edges[e].heap].start])
-        j = i
+        i, via = index(clusters[j].before), clusters[j].via
+        room = _pool_edge(net, quotas, min(i, j), j == pool)[1] if via == NONE else net.held[net.nodes[via].start]
+        amount, j = min(amount, room), i
+    if not amount > 0:
+        return
     clusters[source].surplus -= amount
     clusters[sink].surplus += amount
     j = sink
     while j != source:
-        i, e = index(clusters[j].before), clusters[j].via
-        if e == NONE:
+        i, via = index(clusters[j].before), clusters[j].via
+        if via == NONE:
             c, aim = clusters[min(i, j)], quotas.aim[min(i, j)]
             c.quota += amount if j == pool else -amount
             c.quota = aim if abs(c.quota - aim) < 1e-12 * aim else c.quota
         else:
-            node = net.nodes[net.edges[e].heap]
-            if not net.held[node.to] > 0:
-                _offer(net, index(node.to), False)
-            net.held[node.start] -= amount
-            net.held[node.to] += amount
+            start, to = net.nodes[via].start, index(net.nodes[via].to)
+            if not net.held[to] > 0:
+                _offer(net, to, False)
+            net.held[start] -= amount
+            net.held[to] += amount
         j = i
 
 
@@ -266,9 +269,9 @@ def _build(net: _Network, weights: np.ndarray, quotas: Quotas, places: np.ndarra
         e = c.edges
         while e != NONE:
             clusters[net.edges[e].to].slot, e = NONE, net.edges[e].next
-        moved, low, high = prices[i] - prices[pool] - quotas.anchor[i], quotas.low[i], quotas.high[i]
-        low = high if moved > quotas.give else quotas.aim[i] if moved > -quotas.give else low
-        high = quotas.low[i] if moved < -quotas.give else quotas.aim[i] if moved < quotas.give else high
+        price, low, high = prices[i] - prices[pool], quotas.low[i], quotas.high[i]
+        low = high if price > quotas.give else quotas.aim[i] if price > -quotas.give else low
+        high = quotas.low[i] if price < -quotas.give else quotas.aim[i] if price < quotas.give else high
         c.quota = min(max(c.surplus, low), high)
         c.surplus -= c.quota
         clusters[pool].surplus -= c.surplus
@@ -306,14 +309,12 @@ def _solve(
     for aim in quotas.aim:
         crumb += 1e-9 * aim / len(clusters)
     for source in range(len(clusters)):
-        while clusters[source].surplus > crumb:
-            # A search may use a node for each edge, and sending one for each place of each point that moves.
-            if net.used[0].nodes + net.used[0].edges + (m + 2) * len(clusters) > len(net.nodes):
+        for _ in range(4 * len(net.ids) + 64):  # a bound that only rounding could reach
+            # A search may use a node for each edge, and each point that moves one for each of its places.
+            if net.used[0].nodes + net.used[0].edges + (m + 2) * len(clusters) > len(net.nodes) - len(net.ids):
                 return False
-            sink = _route(net, quotas, index(source), crumb)
-            if sink == NONE:
+            if clusters[source].surplus <= crumb or not _route(net, quotas, index(source), crumb):
                 break
-            _send(net, quotas, index(source), sink)
     for row in range(len(weights)):
         places[row] = places[row] if weights[row] > 0 else _best_place(net, row)
         for place in range(m):

@@ -9,14 +9,15 @@ import numpy as np
 
 from stream_wkm.core.balance.loads import resting_loads
 from stream_wkm.core.batch import seeding, soft
-from stream_wkm.core.batch.balanced import Limits, balanced
+from stream_wkm.core.batch.balanced import balanced
 from stream_wkm.core.batch.data import Data, recenter
+from stream_wkm.core.batch.flow import Quotas
 from stream_wkm.core.geometry.distance import Rule
 from stream_wkm.core.geometry.outliers import pick
 
 TOLERANCE = 1e-3  # a step that gains less than this part of the distortion ends an iteration
 ROUGH = 48  # points a cluster on which trials are made
-GIVE = 2.0  # how far one step moves a price to even out what may be chance, in mean costs
+GIVE = 2.0  # how far prices may move to even out what is only chance, in mean costs
 #: What a pass costs under the soft rule and with prices, against one of plain k-means.
 SOFT_PASS, PRICED_PASS = 2, 3
 _score = attrgetter("score")
@@ -35,9 +36,9 @@ class Aim(NamedTuple):
     def priced(self) -> bool:
         return self.low > 0 or self.high < math.inf
 
-    def limits(self, slack: np.ndarray | float = 0.0, give: float = 0.0) -> Limits:
-        low, high = self.low * self.targets - slack, self.high * self.targets + slack
-        return Limits(low.clip(0), self.targets, high.clip(max=1), give)
+    @property
+    def limits(self) -> Quotas:
+        return Quotas(self.low * self.targets, self.targets, (self.high * self.targets).clip(max=1))
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Search:
         self.aim, self.rng, self.k = aim, rng, len(aim.targets)
         self.data = data.take(rng.permutation(len(data)))
         self.rough = self.data.take(np.arange(min(len(data), max(ROUGH * self.k, len(data) // 4))))
+        self.limits = aim.limits
         self.budget, self.spent = passes * len(data), 0.0
         enough = len(data) >= 6 * self.k  # a few points a cluster say nothing about loads
         self.exact, self.soft = aim.priced and not aim.power, aim.power > 0 and enough
@@ -97,8 +99,8 @@ class Search:
         shares, score = masses / masses.sum(), cost
         if self.soft:
             score *= float((shares * shares / self.aim.targets).sum()) ** min(self.aim.power / 2, 3)
-        elif self.aim.low == self.aim.high:  # what evening out the rest would cost, to a first approximation
-            score = max(score + float((rule.prices * (shares - self.aim.targets)).sum()), score / 2)
+        else:
+            score += self.limits.give * float(np.abs(shares - self.aim.targets).sum())
         return Solution(rule, ids, masses, cost, score)
 
     def _lloyd(self, rule: Rule, steps: int, data: Data) -> Solution:
@@ -113,19 +115,11 @@ class Search:
         return Solution(rule, ids, move.masses, cost, cost)
 
     def _priced(self, rule: Rule, steps: int, data: Data) -> Solution:
-        """Lloyd's iteration under prices, in place.
-
-        Evening out the sample's noise across a gap would cost much and gain nothing. So loads that chance can
-        explain are left where prices would have to move far.
-        """
-        even = self.aim.low == self.aim.high
-        variance = np.square(data.weights).sum() / data.weights.sum() ** 2
-        slack = np.sqrt(2 * math.log(2 * self.k) * variance * self.aim.targets) * even
-        some = data.take(np.arange(min(len(data), 128)))
-        ids, cost = None, float(some.costs(rule.centers, some.labels(rule)).mean())
+        """Lloyd's iteration under prices, in place."""
+        ids = None
         while True:
             self.spent += PRICED_PASS * len(data)
-            ids, cost = balanced(data, rule, self.aim.limits(slack, GIVE * cost * even), self.rng, ids, 3)
+            ids, cost = balanced(data, rule, self.limits, self.rng, ids, 3)
             if steps <= 0:
                 return self._solution(rule, data, ids, cost)
             steps = steps - 1 if recenter(data, ids, rule).gain > TOLERANCE else 0
@@ -147,15 +141,38 @@ class Search:
             plain = self.renumber(plain, old, np.zeros(self.k))
         if not balancing:
             return plain
+        if self.aim.low == self.aim.high and (apart := self._apart(plain)):
+            return apart
         found = self.polish(self._spread(plain, data), 6, data)
         if self._until(until - left / 2):
             found = min(found, self.polish(plain.rule, 6, data), key=_score)
         return self.relocate(found, until)
 
+    def _apart(self, plain: Solution) -> Solution | None:
+        """The solution, if the points lie in far groups that only chance keeps from holding their shares.
+
+        Evening out the sample's noise across a gap would cost much and gain nothing, so prices are then bounded.
+        """
+        data, targets, exact = self.data, self.aim.targets, self.limits
+        variances = targets * np.square(data.weights).sum() / data.weights.sum() ** 2
+        self.limits = Quotas(0 * targets, targets, np.ones(self.k), GIVE * plain.cost)
+        for part in (self.rough, data):
+            found = self.polish(plain.rule, 0, part)
+            misses = np.square(found.masses / found.masses.sum() - targets) / variances * len(part) / len(data)
+            if misses.sum() > 1.5 * self.k + 6 or (count := int((misses > 0.02).sum())) < self.k / 3:
+                break
+        else:
+            if misses.sum() <= count + 3 * math.sqrt(2 * count):
+                return self.polish(found.rule, 2)
+        self.limits = exact
+        return None
+
     def relocate(self, start: Solution, until: float = 1.0) -> Solution:
         """Move a few centres of a solution to where they do more good, so that most stay where they are."""
         if not (self.exact or self.soft):
             return self._breathe(start, self.data, until)
+        if self.limits.give:
+            return start
         data, last = self.rough, 3 * PRICED_PASS * len(self.data) / self.budget
         best = start if len(start.ids) == len(data) else self.polish(start.rule, 2, data)
         count = max(1, self.k // 24)

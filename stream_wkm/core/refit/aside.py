@@ -8,7 +8,9 @@ from stream_wkm.core.refit.refit import Occasion, Outcome, Refit
 from stream_wkm.core.state import State
 from stream_wkm.threads import in_background
 
-PAUSE = 1e8  # the work of a refit, in the units of `Refit.pass_work`, that the stream simply waits for
+#: The stream simply waits for a refit of less work than this, in the units of `Refit.pass_work`, and for any refit
+#: of a model with fewer values than that in its centres. Those take some tens of milliseconds at most.
+PAUSE, SMALL = 5e7, 8192
 #: The refit is given the events that take 1 / DRAG of its work, and may slow them by as much.
 DRAG = 6
 
@@ -26,9 +28,8 @@ class Aside:
     def delay(refit: Refit) -> int:
         """The events that should pass while this refit is worked out, or 0 if it is short."""
         state, rows = refit.state, refit.state.parts.sample.terms[0]["filled"]
-        if (
-            state.space.function or refit.passes * refit.pass_work < PAUSE
-        ):  # a user's function may not be thread-safe
+        short = refit.passes * refit.pass_work < PAUSE or state.rule.centers.size < SMALL
+        if short or state.space.function:  # which may not be safe to call from another thread
             return 0
         return int(refit.passes * rows / DRAG) + 1
 

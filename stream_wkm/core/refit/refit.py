@@ -26,6 +26,9 @@ WORK = 8e8  # what one refit may spend, in multiplications or their like
 FEWEST_PASSES, MOST_PASSES = 16, 160
 RESCALE = 1.25  # a scale that is still open is changed once it is off by this factor
 SCALE_EVENTS = 32_000  # after which a feature's scale is frozen
+#: By how much a fit must be better than the model's own centres, polished, or else as they stand. A refit moves
+#: labels, so small gains are not worth it.
+BAR, BEHIND = 1.02, 1.08
 CONFIDENCE = 8  # after a refit, centres move as if they had seen at most so many times the sample
 
 
@@ -35,10 +38,6 @@ class Occasion(IntEnum):
     PLANNED = 2  # in case of a poor optimum
     FAR = 3  # outliers have come to carry real weight
     CHANGED = 4  # the stream has been otherwise for long enough that what came before can be forgotten
-
-
-#: By how much a fit must be better than the model. A refit moves labels, so small gains are not worth it.
-BAR = {Occasion.START: 1.0, Occasion.PLANNED: 1.025, Occasion.FAR: 1.025, Occasion.CHANGED: 1.08}
 
 
 class Usual(NamedTuple):
@@ -85,7 +84,8 @@ def usual_of(state: State, data: Data, rule: Rule, far: float) -> Usual:
     costs = data.costs(rule.centers, data.labels(rule))
     cost, edge = data.mean(costs), outliers.quantile(costs, data.weights)
     # In many dimensions all costs are alike, and those of a fit's own sample are lower than the stream's.
-    return Usual(cost, max(edge, 1.5 * cost), max(far, (state.params.outlier_distance or 0.0) ** 2 * edge))
+    stray = max(edge, 1.5 * cost) * (1 + 3 * len(rule.gains) / len(data))
+    return Usual(cost, stray, max(far, (state.params.outlier_distance or 0.0) ** 2 * edge))
 
 
 class Refit:
@@ -130,23 +130,22 @@ class Refit:
         old = (state.calm_centers if state.watch["onset"] else state.rule.centers) * ratios
         seeds = state.params.init if isinstance(state.params.init, str) else "k-means++"
         if occasion == Occasion.START:
-            near = search.polish(rule, 3) if len(search.data) > 4 * k else None
             fresh = search.explore(seeds, old=old)
+            near = search.polish(rule, 3) if len(search.data) > 4 * k else None
             best = near if near and near.score < 1.01 * fresh.score else fresh
             return search.renumber(best, old, state.targets)
-        # A fit must also gain more than fitting the sample's own quirks would.
-        bar, own = BAR[occasion] + 4 * k / len(search.data), search.judge(rule)
-        near = search.relocate(search.polish(rule, 2), 0.45)
-        fresh = search.explore(seeds, old=old)
-        best = fresh if fresh.score * BAR[Occasion.PLANNED] < near.score else near
-        if not forced:
-            if best.score * bar >= own.score:
-                return None
-            # Old events may be of a kind that has gone, so the latest must not lose by it.
-            if (
-                occasion == Occasion.PLANNED
-                and search.judge(best.rule, recent).score > search.judge(rule, recent).score
-            ):
+        fresh = search.explore(seeds, 0.55, old)
+        own, polished = search.judge(rule), search.polish(rule, 3)
+        near = search.relocate(polished)
+        best = fresh if fresh.score * BAR < near.score else near
+        # A fit must gain more than fitting the sample's own quirks would. Online learning does as well as
+        # polishing, unless the centres have fallen far behind.
+        bar = BAR + 4 * k / len(search.data)
+        if not (forced or best.score * bar < polished.score or best.score * bar * BEHIND < own.score):
+            return None
+        # Old events may be of a kind that has gone, so the latest must not lose by it.
+        if occasion == Occasion.PLANNED and not forced:
+            if search.judge(best.rule, recent).score > search.judge(rule, recent).score:
                 return None
         return search.renumber(best, old, state.targets)
 
