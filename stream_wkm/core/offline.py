@@ -22,7 +22,7 @@ def fit(state: State, X: np.ndarray, weights: np.ndarray, effort: Effort) -> Fit
     data = Data(space, X, weights, raw=True)
     if space.scaled:
         some = _sample(data, SCALE_VALUES // space.dimensions, rng)
-        deviations = outliers.deviations(some.rows, some.weights, params.outlier_distance)
+        deviations = outliers.deviations(some.rows, some.weights[:, None], params.outlier_distance)
         state.varied[deviations > 1e-60] = FROZEN
         space.scales[deviations > 1e-60] /= deviations[deviations > 1e-60]
         state.rule.centers[:] *= space.scales

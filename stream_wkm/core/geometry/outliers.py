@@ -48,10 +48,13 @@ def find_outliers(
 
 
 def deviations(points: np.ndarray, weights: np.ndarray, reach: float | None) -> np.ndarray:
-    """Each feature's standard deviation, without values that lie `reach` usual distances from its median."""
+    """Each feature's standard deviation, without values that lie `reach` usual distances from its median.
+
+    `weights` has a column for each feature, or one for all.
+    """
     some = points[:: 1 + len(points) // ROWS]
     offsets = points - np.median(some, axis=0)
-    shares = np.broadcast_to(weights[:, None], points.shape)
+    shares = np.broadcast_to(weights, points.shape)
     if reach:
         usual = np.quantile(np.abs(offsets[:: 1 + len(points) // ROWS]), USUAL, axis=0, method="higher")
         shares = shares * ((np.abs(offsets) <= reach * usual) | (usual == 0))

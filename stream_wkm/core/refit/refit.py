@@ -24,11 +24,12 @@ log = logging.getLogger("stream_wkm")
 
 WORK = 8e8  # what one refit may spend, in multiplications or their like
 FEWEST_PASSES, MOST_PASSES = 16, 160
-RESCALE = 1.25  # a scale that is still open is changed once it is off by this factor
+RESCALE = 1.5  # a scale that is still open is changed once it is off by this factor
 SCALE_EVENTS = 32_000  # after which a feature's scale is frozen
 #: By how much a fit must be better than the model's own centres, polished, or else as they stand. A refit moves
 #: labels, so small gains are not worth it.
 BAR, BEHIND = 1.02, 1.08
+STALE = 1.25  # and by how much it may be worse on the latest third of the sample
 CONFIDENCE = 8  # after a refit, centres move as if they had seen at most so many times the sample
 
 
@@ -58,11 +59,16 @@ class Outcome:
     ballast: float  # the events that the counts should weigh at least
 
 
-def due_ratios(state: State, points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def due_ratios(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What brings each open scale to a standard deviation of 1, if any is far off. And which could be measured."""
     ratios, measured = np.ones(state.space.dimensions), np.zeros(len(state.varied), bool)
     if state.space.scaled and (state.varied != FROZEN).any():
-        deviations = outliers.deviations(points, weights, state.params.outlier_distance)
+        # A feature that was constant at first is measured on the events since, once there are enough of those.
+        rows = rows[np.argsort(rows[:, BORN], kind="stable")]
+        points = rows[:, :WEIGHT]
+        since = np.logical_or.accumulate(points != points[0])
+        since |= since.sum(axis=0) < 32
+        deviations = outliers.deviations(points, rows[:, WEIGHT, None] * since, state.params.outlier_distance)
         measured = (state.varied != FROZEN) & (deviations > 1e-60 * state.space.scales)
         off = (np.maximum(deviations, 1 / np.maximum(deviations, 1e-300)) > RESCALE) | (state.varied == 0)
         if (off & measured).any() or not state.watch["started"]:
@@ -108,8 +114,8 @@ class Refit:
         if not len(rows):
             return None
         heaviest = outliers.heaviest_usual(rows[:, WEIGHT], state.params.outlier_distance)
-        points, weights = np.ascontiguousarray(rows[:, :WEIGHT]), np.minimum(rows[:, WEIGHT], heaviest)
-        ratios, measured = due_ratios(state, points, weights)
+        rows[:, WEIGHT] = weights = np.minimum(rows[:, WEIGHT], heaviest)
+        points, (ratios, measured) = np.ascontiguousarray(rows[:, :WEIGHT]), due_ratios(state, rows)
         rescaled = (ratios != 1).any()
         everything = Data(state.space, points * ratios if rescaled else points, weights)
         data, far = inliers(state, everything, rng)
@@ -127,7 +133,7 @@ class Refit:
         self, search: Search, rule: Rule, ratios: np.ndarray, recent: Data, forced: bool
     ) -> Solution | None:
         state, occasion, k = self.state, self.occasion, search.k
-        old = (state.calm_centers if state.watch["onset"] else state.rule.centers) * ratios
+        old = rule.centers
         seeds = state.params.init if isinstance(state.params.init, str) else "k-means++"
         if occasion == Occasion.START:
             fresh = search.explore(seeds, old=old)
@@ -143,10 +149,15 @@ class Refit:
         bar = BAR + 4 * k / len(search.data)
         if not (forced or best.score * bar < polished.score or best.score * bar * BEHIND < own.score):
             return None
-        # Old events may be of a kind that has gone, so the latest must not lose by it.
-        if occasion == Occasion.PLANNED and not forced:
-            if search.judge(best.rule, recent).score > search.judge(rule, recent).score:
-                return None
+        # Old events may be of a kind that has gone, so the latest must not lose much by it.
+        planned = occasion == Occasion.PLANNED and not forced
+        if planned and search.judge(best.rule, recent).score > STALE * search.judge(rule, recent).score:
+            return None
+        if state.watch["onset"]:
+            # A change drags centres about before it is acted on. One that is back where it was takes that id.
+            homes = Data(search.data.space, state.calm_centers * ratios, np.ones(k))
+            back = homes.shortlist(homes.space.plain_rule(best.rule.centers), 1).costs < best.cost / 4
+            old = np.where(back, homes.rows, old)
         return search.renumber(best, old, state.targets)
 
 

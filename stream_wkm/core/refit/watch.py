@@ -80,7 +80,8 @@ def measure(state: State, cost: float, part: float, survey: bool = False) -> Non
         gaps = shortlist(state.space, rule.centers, state.space.plain_rule(rule.centers), 2).costs[:, 1]
         usual = float(np.median(gaps))
         cost = max(cost, 1e-4 * usual) or 1.0
-        backlog.clusters["stride"] = np.sqrt(rule.gains * gaps.clip(0.01 * usual)) * math.sqrt(4 * cost)
+        gaps = rule.gains * gaps.clip(0.01 * usual)
+        backlog.clusters["stride"] = np.minimum(np.sqrt(gaps) * math.sqrt(4 * cost), 2 * gaps)
         watch["surveyed"] = state.events
     terms["cost"] = cost or terms["cost"] or 1.0
     clock = state.parts.window.clock[0]
@@ -97,7 +98,7 @@ def _look(state: State) -> Occasion | None:
     elapsed, watch["reviewed"] = events - watch["reviewed"], events
     watch["outliers"] += tallies["outliers"].sum()
     age = float(state.pace["age"] + state.pace["open"])
-    step = max(16, events // 8) if not watch["started"] else max(min(age / 2, INTERVAL), age / 20, 256)
+    step = max(16, events // 8) if not watch["started"] else max(min(age / 5, INTERVAL), age / 20, 256)
     watch["next"] = events + int(step)
     occasion = None
     if tallies["mass"].any():
@@ -166,10 +167,9 @@ def _occasion(state: State, tallies: np.ndarray, elapsed: int) -> Occasion | Non
             return Occasion.FAR
     elif events >= watch["planned"]:
         return Occasion.PLANNED
-    if state.space.scaled and (state.varied != FROZEN).any():
-        rows = sample.held(state.parts.sample)
-        if (due_ratios(state, rows[:, :WEIGHT], rows[:, WEIGHT])[0] != 1).any():
-            return Occasion.PLANNED
+    unsettled = state.space.scaled and (state.varied != FROZEN).any()
+    if unsettled and (due_ratios(state, sample.held(state.parts.sample))[0] != 1).any():
+        return Occasion.PLANNED
     return Occasion.SURVEY if state.pace["usual"] == np.inf else None
 
 
