@@ -19,6 +19,14 @@ def distortion(points, weights, ids):
     return float(weights @ np.square(points - means[ids]).sum(axis=1) / weights.sum())
 
 
+def busiest(ids, weights, windows, k):
+    """The highest load in each window of at least 5·k events. `windows` numbers each event's."""
+    windows = np.unique(windows, return_inverse=True)[1]
+    masses = np.bincount(windows * k + ids, weights, (windows.max() + 1) * k).reshape(-1, k)
+    masses = masses[np.bincount(windows) >= 5 * k]
+    return masses.max(axis=1) / masses.mean(axis=1)
+
+
 @dataclass
 class Quality:
     lowest: float

@@ -14,7 +14,7 @@ from benchmarks import measures, streams
 from benchmarks.report import row, table
 from stream_wkm.core.model import Model
 from stream_wkm.core.params import Params
-from stream_wkm.core.replica import Replica
+from stream_wkm.core.replicas.replica import Replica
 
 TICK = 0.05  # seconds; also the time that a committed record takes to reach its readers
 

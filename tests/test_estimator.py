@@ -95,8 +95,10 @@ def test_keys_may_be_reordered_missing_or_new():
     assert model.centers == {0: {"x": 1, "y": 2, "z": 7}, 1: {"x": 9, "y": 11, "z": 7}}
 
 
-def test_an_event_with_no_known_key_gets_a_label_unless_the_model_knows_no_names():
-    assert trained().predict_one({"unknown": 1.0}) == trained().predict_one({}) == 0
+def test_an_event_with_no_known_key_is_refused():
+    for event in ({"unknown": 1.0}, {}):
+        with pytest.raises(ValueError, match=r"none of the keys .* \['x', 'y'\]"):
+            trained().predict_one(event)
     with pytest.raises(ValueError, match="its features are 0 to 1"):
         WeightedKMeans(2).fit(FRAME.to_numpy()).predict_one(EVENTS[0])
 
@@ -114,9 +116,10 @@ def test_standardize_makes_units_irrelevant_and_centres_stay_in_them():
     stretched.learn_many(X * [1, 1000])
     ours, theirs = (np.sort(model.status().centers, axis=0) for model in (plain, stretched))
     np.testing.assert_allclose(theirs / [1, 1000], ours, atol=0.7)
-    scales = stretched._model.learner.space.scales.copy()
+    stretched.learn_many(np.tile(X, (8, 1)) * [1, 1000])
+    scales = stretched._model.rule()["scales"]
     stretched.learn_many(X * 50)
-    assert stretched._model.learner.space.scales.tolist() == scales.tolist()
+    assert stretched._model.rule()["scales"] == scales
 
 
 def test_mutate_takes_effect_and_is_checked():
@@ -126,8 +129,8 @@ def test_mutate_takes_effect_and_is_checked():
     assert list(model.scaling_factors.values()) == pytest.approx([1 / 3] * 3)
     with pytest.raises(ValueError, match="beta is 2, expected a number from 0 to 1"):
         model.mutate({"beta": 2})
-    with pytest.raises(ValueError, match="n_clusters is 5, but the model was trained with 3"):
-        model.n_clusters = 5
+    with pytest.raises(ValueError, match="metric is 'cosine', but the model was trained with 'euclidean'"):
+        model.metric = "cosine"
     assert (model.alpha, model.beta, model.n_clusters) == (0, 0, 3)
 
 
@@ -199,6 +202,18 @@ def test_bad_input_is_named_and_changes_nothing(call, message):
         {"balance": "hard"},
         {"shares": [1, 2]},
         {"max_load": 0.9},
+        {"shares": [0] * 8},
+        {"n_clusters": 3, "shares": {"ada": 1, "ben": 1}},
+        {"window": "soon"},
+        {"window": "1M"},
+        {"window": 0},
+        {"half_life": "-3d"},
+        {"window_start": "6 o'clock"},
+        {"window_start": "06:00", "window": 100},
+        {"time_zone": "Mars/Olympus"},
+        {"burst": -1},
+        {"min_load": 1.2},
+        {"outlier_distance": 0},
         {"labels": list("aabcdefg")},
         {"init": [[1], [2, 3]] * 4},
         {"init": {0: {"x": 1}}, "n_clusters": 1},

@@ -46,7 +46,7 @@ def centers(model):
 @pytest.mark.parametrize("scale", [1e-30, 1, 10**6, 10**40])
 def test_large_weights_do_not_overflow(learn, scale):
     X, w = [0, 1, 10, 11], [weight * scale for weight in (1_100_000, 1_100_000, 1_000_000, 1_000_000)]
-    for a, b, c, d in (learn(X * 200, w * 200)[1][-4:], WeightedKMeans(2).fit(np.c_[X], w).report.ids):
+    for a, b, c, d in (learn(X * 200, w * 200)[1][-4:], WeightedKMeans(2).fit(np.c_[X], w=w).report.ids):
         assert a == b != c == d
 
 
@@ -56,13 +56,13 @@ def test_weights_too_small_to_square_count_as_none(caplog):
     assert not model.learn_predict_many(X, w).any()
     assert "nothing has been learnt" in caplog.text
     with pytest.raises(ValueError, match="nothing to fit"):
-        model.fit(X, w)
+        model.fit(X, w=w)
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_seeding_heeds_weights(learn, init):
     X, w = [100, 1, 5], [1e-8, 1e8, 1e8]
-    for model in (learn(X, w, init=init)[0], WeightedKMeans(2, init=init).fit(np.c_[X], w)):
+    for model in (learn(X, w, init=init)[0], WeightedKMeans(2, init=init).fit(np.c_[X], w=w)):
         np.testing.assert_allclose(centers(model), [1, 5])
 
 

@@ -50,7 +50,7 @@ def feed(model, way, X, w):
             "half_life": st.sampled_from([2000, 500_000]),
             "init": st.sampled_from(["k-means++", "random"]),
         },
-        optional={"max_load": st.just(1.1)},
+        optional={"max_load": st.just(1.1), "window": st.just(700)},
     ),
     seed=st.integers(0, 1000),
     steps=st.lists(

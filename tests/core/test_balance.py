@@ -22,7 +22,7 @@ def judge(stream, **options):
 
 def offline_distortion(stream, rows=slice(-30_000, None)):
     points, weights = stream.points[rows], stream.weights[rows]
-    return WeightedKMeans(stream.k, balance="exact").fit(points, weights).report.distortion
+    return WeightedKMeans(stream.k, balance="exact").fit(points, w=weights).report.distortion
 
 
 def stream_named(name):
@@ -85,20 +85,23 @@ def test_the_soft_rule_leans_towards_unequal_shares():
 @given(
     shares=st.lists(st.integers(1, 9), min_size=2, max_size=8),
     cap=st.sampled_from([1.0, 1.1, 2.0]),
+    burst=st.sampled_from([0, 3, 32]),
     balance=st.sampled_from(["soft", "exact"]),
     order=st.sampled_from(["sorted", "identical", "half identical", "shuffled"]),
     tail=st.sampled_from([0.0, 1.0, 3.0]),
     seed=st.integers(0, 99),
 )
-def test_no_run_of_events_exceeds_the_cap(shares, cap, balance, order, tail, seed):
+def test_no_run_of_events_exceeds_the_cap(shares, cap, burst, balance, order, tail, seed):
     rng, k, n = np.random.default_rng(seed), len(shares), 5000
     X, w = rng.normal(size=(n, 2)), rng.lognormal(0, tail, n)
     X = np.sort(X, axis=0) if order == "sorted" else X
     X[rng.random(n) < {"identical": 1, "half identical": 0.5}.get(order, 0)] = 0.0
-    ids = WeightedKMeans(k, shares=shares, max_load=cap, balance=balance).learn_predict_many(X, w)
+    ids = WeightedKMeans(k, shares=shares, max_load=cap, burst=burst, balance=balance).learn_predict_many(
+        X, w
+    )
     for i, share in enumerate(np.divide(shares, sum(shares))):
         excess = np.cumsum(np.concatenate([[0], w * (ids == i) - cap * share * w]))
-        allowance = (1 + 33 * k * share) * np.maximum.accumulate(w)
+        allowance = (1 + (1 + burst) * k * share) * np.maximum.accumulate(w)
         assert ((excess - np.minimum.accumulate(excess))[1:] <= allowance * (1 + 1e-9)).all()
 
 
@@ -126,3 +129,47 @@ def test_a_running_model_can_switch_to_exact_balance_and_back():
     assert np.mean(model.predict_many(X[:3000]) == before) > 0.8
     model.balance = "soft"
     assert np.bincount(model.learn_predict_many(X[110_000:170_000])).max() > 1.3 * 20_000
+
+
+def test_a_point_that_outweighs_many_shares_is_divided_and_the_others_do_not_notice():
+    X = np.random.default_rng(0).normal(size=(300_000, 2))
+    X[::4] = 0
+    model = WeightedKMeans(64, balance="exact")
+    first, ids = model.learn_predict_many(X[:150_000]), model.learn_predict_many(X[150_000:])
+    np.testing.assert_allclose(measures.loads(ids, np.ones(len(ids)), 64), 1, atol=0.03)
+    assert (np.bincount(ids[::4]) > 500).sum() <= 18
+    assert (model.status().diverted, len(set(first))) == (0, 64)
+    others = X[-10_000:].any(axis=1)
+    assert np.mean(model.predict_many(X[-10_000:])[others] == ids[-10_000:][others]) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("d", "k", "options"),
+    [
+        (2, 12, {}),
+        (40, 30, {"window": 500}),
+        (3, 150, {"max_load": 1.05, "burst": 2}),
+        (2, 9, {"window": "1m"}),
+    ],
+)
+def test_the_screen_changes_no_label_under_pressure(d, k, options):
+    rng = np.random.default_rng(0)
+    X, w, t = (
+        streams.mixture(rng, d, k, 6000).X,
+        rng.lognormal(size=6000),
+        np.sort(rng.uniform(0, 3000, 6000)),
+    )
+    screened, scanned = (WeightedKMeans(k, balance="exact", **options) for _ in range(2))
+    one_by_one = [
+        scanned.learn_predict_one(dict(enumerate(x)), *rest)
+        for x, *rest in zip(X.tolist(), w, t, strict=True)
+    ]
+    assert screened.learn_predict_many(X, w, t).tolist() == one_by_one
+
+
+def test_a_stream_that_swings_and_returns_is_even_and_never_diverted():
+    model, quality = judge(stream := stream_named("commuters"), balance="exact")
+    assert 0.97 <= quality.lowest <= quality.highest <= 1.03
+    assert quality.distortion <= 1.1 * offline_distortion(stream, slice(len(stream.X) // 2, None))
+    assert quality.churn <= 0.05
+    assert model.status().diverted == 0

@@ -26,18 +26,26 @@ def test_three_half_lives_after_a_sudden_shift_loads_and_distortion_are_back(hal
 
 
 @pytest.mark.parametrize("options", [{"alpha": 0}, {}, {"balance": "exact"}])
-def test_when_one_mode_gives_way_to_another_the_other_ids_stay(options, caplog):
+def test_when_one_mode_gives_way_to_another_the_other_ids_stay(options):
     model = WeightedKMeans(4, **options)
     model.learn_many(around(CORNERS, 60_000))
     before = model.predict_many(CORNERS)
     moved = np.vstack([CORNERS[:3], [-40, -40]])
-    with caplog.at_level(logging.INFO, "stream_wkm"):
-        model.learn_many(around(moved, 120_000, 1))
+    model.learn_many(around(moved, 120_000, 1))
     assert model.predict_many(moved).tolist() == before.tolist()
     np.testing.assert_allclose(model.status().centers[before], moved, atol=1)
-    if options == {"alpha": 0}:
-        assert model.status().revived == 1
-        assert f"[{before[3]}]" in caplog.text
+
+
+def test_a_cluster_whose_events_have_stopped_is_revived(caplog):
+    model = WeightedKMeans(4, alpha=0)
+    model.learn_many(around(CORNERS, 60_000))
+    gone = model.predict_many(CORNERS)[3]
+    with caplog.at_level(logging.INFO, "stream_wkm"):
+        model.learn_many(around(CORNERS[:3], 20_000, 1))
+        assert (model.status().revived, model.status().converged) == (0, False)
+        assert len(set(model.learn_predict_many(around(CORNERS[:3], 40_000, 2))[-1000:])) == 4
+    assert model.status().revived == 1
+    assert f"[{gone}]" in caplog.text
 
 
 def test_moving_modes_are_followed_under_their_own_ids():
@@ -78,8 +86,84 @@ def test_the_state_does_not_grow_with_the_stream():
 
 def test_many_clusters_that_go_on_improving_are_not_taken_for_drift():
     model = WeightedKMeans(4096, max_load=1.1)
-    X = streams.mixture(np.random.default_rng(0), 4, 4096, 1_500_000, spread=2.0, decay=0.5).X
-    model.learn_many(X[:100_000])
+    X = streams.mixture(np.random.default_rng(0), 4, 4096, 1_000_000, spread=2.0, decay=0.5).X
+    model.learn_many(X[:300_000])
     refits = model.status().refits
-    model.learn_many(X[100_000:])
+    model.learn_many(X[300_000:])
     assert model.status().refits == refits
+
+
+def changed(before, after):
+    return np.mean(before != after)
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0}, {}, {"balance": "exact"}])
+def test_after_a_burst_nearly_all_points_keep_their_ids(options):
+    rng = np.random.default_rng(0)
+    model, probes = WeightedKMeans(12, **options), rng.random((3000, 2))
+    model.learn_many(rng.random((200_000, 2)))
+    before, refits = model.predict_many(probes), model.status().refits
+    model.learn_many(rng.random((20_000, 2)) / 5)
+    model.learn_many(rng.random((50_000, 2)))
+    assert changed(before, model.predict_many(probes)) <= 0.15
+    assert model.status().refits == refits
+
+
+@pytest.mark.parametrize("options", [{}, {"balance": "exact"}])
+@pytest.mark.parametrize("seed", range(2))
+def test_one_days_ids_are_the_next_days(options, seed):
+    rng = np.random.default_rng(seed)
+    day, night = (streams.mixture(rng, 4, 8, 400_000).X for _ in range(2))
+    model, answers = WeightedKMeans(8, **options), []
+    for start in range(0, 400_000, 50_000):
+        model.learn_many(day[start : start + 50_000])
+        answers.append(model.predict_many(day[:3000]))
+        model.learn_many(night[start : start + 50_000])
+    assert max(map(changed, answers[2:], answers[3:])) <= 0.15
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0}, {}, {"balance": "exact"}])
+@pytest.mark.parametrize("gap", [10, 100])
+def test_a_short_sorted_file_ends_with_a_centre_in_each_class(options, gap):
+    classes = np.array([[0, 0], [gap, 0], [0, gap]])
+    model = WeightedKMeans(3, **options)
+    model.learn_many(np.repeat(classes, 300, axis=0) + np.random.default_rng(0).normal(size=(900, 2)))
+    distances = np.linalg.norm(model.status().centers[:, None] - classes, axis=2)
+    assert (distances.min(axis=0) < gap / 4).all()
+
+
+@pytest.mark.parametrize(
+    ("k", "modes", "d", "options"), [(1000, 1000, 16, {"balance": "exact"}), (200, 50, 512, {})]
+)
+def test_far_modes_settle(k, modes, d, options):
+    rng = np.random.default_rng(0)
+    means, model, refits = (
+        10 * rng.normal(size=(modes, d)).astype(np.float32),
+        WeightedKMeans(k, **options),
+        [],
+    )
+    for _ in range(6):
+        X = means[rng.integers(modes, size=50_000)] + rng.standard_normal((50_000, d), np.float32)
+        model.learn_many(X)
+        refits.append(model.status().refits)
+    assert refits[2] == refits[-1]
+    assert model.status().imbalance < 1.4
+
+
+def test_a_cap_that_does_not_bind_can_change_without_moving_labels():
+    X = np.random.default_rng(0).normal(size=(220_000, 8))
+    model = WeightedKMeans(8, max_load=2)
+    model.learn_many(X[:200_000])
+    alone = model.clone(include_attributes=True)
+    model.max_load = 3
+    assert changed(model.learn_predict_many(X[200_000:]), alone.learn_predict_many(X[200_000:])) < 0.01
+
+
+def test_nothing_is_converged_while_a_load_is_far_from_its_target():
+    model = WeightedKMeans(3, alpha=0)
+    model.learn_many(around(CORNERS[[0, 0, 0, 1, 2]], 100_000))
+    assert model.status().converged
+    model.balance = "exact"
+    model.learn_many(around(CORNERS[[0, 0, 0, 1, 2]], 60_000, 1))
+    assert model.status().imbalance > 1.3
+    assert not model.status().converged

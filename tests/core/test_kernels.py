@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from stream_wkm.core import sample, transport
+from stream_wkm.core.assign.points import Shortlist
+from stream_wkm.core.batch.flow import Quotas, transport
 from stream_wkm.core.model import Model
 from stream_wkm.core.params import METRICS, Params
 from tests.core import reference
@@ -51,41 +52,45 @@ def test_distances_and_margins_are_those_of_the_metric(metric):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_transport_finds_the_optimum_of_the_linear_program(seed):
+@pytest.mark.parametrize(("low", "high", "give"), [(1, 1, 0), (0, 1.2, 0), (0.8, 1.3, 0), (0, 6, 0.4)])
+def test_transport_finds_the_optimum_of_the_linear_program(seed, low, high, give):
     rng = np.random.default_rng(seed)
     n, k = 300, 6
-    costs, quotas = (
-        rng.random((n, k)) + 3 * rng.random(k),
-        rng.multinomial(n, np.full(k, 1 / k)).astype(float),
-    )
+    costs = rng.random((n, k)) + 3 * rng.random(k)
     weights = np.ones(n) if seed % 2 else rng.uniform(0.5, 1.5, n)
-    quotas *= weights.sum() / n
-    prices = rng.random(k)
-    ids = transport.balance(costs, weights, quotas, prices)
-    rows = np.vstack([np.kron(np.eye(n), np.ones(k)), np.tile(np.eye(k), n)])
-    optimum = linprog(costs.ravel(), A_eq=rows, b_eq=np.concatenate([weights, quotas])).fun
-    assert weights @ (costs + prices).min(axis=1) - quotas @ prices == pytest.approx(optimum)
-    np.testing.assert_allclose((costs + prices)[np.arange(n), ids], (costs + prices).min(axis=1))
-    np.testing.assert_allclose(np.bincount(ids, weights), quotas, atol=0 if seed % 2 else 3)
-
-
-def test_under_limits_only_full_clusters_have_a_price():
-    costs = np.random.default_rng(0).random((400, 4)) + np.array([0, 0.3, 0.3, 2])
-    prices = np.ones(4)
-    sizes = np.bincount(transport.cap(costs, np.ones(400), np.full(4, 150.0), prices), minlength=4)
-    assert sizes.max() == 150
-    assert (prices > 0).tolist() == (sizes == 150).tolist()
-
-
-def test_the_sample_stands_for_the_recent_stream():
-    rng = np.random.default_rng(0)
-    X, w = (
-        np.linspace(0, 1, 400_000)[:, None] + rng.normal(0, 0.01, (400_000, 1)),
-        rng.lognormal(0, 1.5, 400_000),
+    aim = rng.multinomial(n, np.full(k, 1 / k)) * weights.mean()
+    prices, everyone = rng.normal(size=k), Shortlist(np.tile(np.arange(k, dtype=np.int32), (n, 1)), costs)
+    ids, parts, surplus = transport(
+        everyone, np.ones(k), weights, Quotas(low * aim, aim, high * aim, give), prices
     )
-    model = Model(Params(1), [0])
-    model.learn(X, w)
-    points, weights = sample.split(sample.recent(model.learner.state, 350_000))
-    assert 1000 < len(points) < 4000
-    assert weights.sum() == pytest.approx(w[350_000:].sum(), rel=0.06)
-    assert np.average(points[:, 0], weights=weights) == pytest.approx(0.9375, abs=0.005)
+
+    # The unknowns are each row's weight in each cluster, and each cluster's weight over and under its aim.
+    rows = np.block(
+        [
+            [np.kron(np.eye(n), np.ones(k)), np.zeros((n, 2 * k))],
+            [np.tile(np.eye(k), n), -np.eye(k), np.eye(k)],
+        ]
+    )
+    room = [(0, None)] * (n * k) + [(0, r) for r in (*(high - 1) * aim, *(1 - low) * aim)]
+    optimum = linprog([*costs.ravel(), *[give] * 2 * k], A_eq=rows, b_eq=[*weights, *aim], bounds=room).fun
+    charges = np.maximum(prices - give, 0) @ ((high - 1) * aim) + np.maximum(-prices - give, 0) @ (
+        (1 - low) * aim
+    )
+    assert weights @ (costs + prices).min(axis=1) - aim @ prices - charges == pytest.approx(optimum)
+    np.testing.assert_allclose((costs + prices)[np.arange(n), ids], (costs + prices).min(axis=1))
+    np.testing.assert_allclose(surplus, 0, atol=1e-6)
+    masses = np.bincount(ids, weights, k)
+    assert (masses >= low * aim - 3).all()
+    assert (masses <= high * aim + 3).all()
+    assert (parts < 1 - 1e-9).sum() < k
+
+
+def test_the_sample_stands_for_the_events_that_the_model_remembers():
+    rng, n = np.random.default_rng(0), 400_000
+    X, w = np.linspace(0, 1, n)[:, None], rng.lognormal(0, 1.5, n)
+    model = Model(Params(1, half_life=100_000), [0])
+    model.learn(X + 10 * (np.arange(n) % 2)[:, None], w)
+    points, weights = model.sample()
+    remembered = np.average(X[:, 0], weights=2 ** (np.arange(n) / 100_000))
+    assert len(points) == 2048
+    assert np.average(points[:, 0] % 10, weights=weights) == pytest.approx(remembered, abs=0.02)

@@ -5,7 +5,7 @@ from benchmarks import measures, streams
 from benchmarks.simulation import partition, simulate
 from stream_wkm.core.model import Model
 from stream_wkm.core.params import ParamError, Params
-from stream_wkm.core.replica import Replica
+from stream_wkm.core.replicas.replica import Replica
 
 STREAM = streams.mixture(np.random.default_rng(0), 4, 8, 400_000)
 HALF = slice(200_000, None)
@@ -33,7 +33,7 @@ def test_replicas_on_different_regions_balance_the_whole_topic(count, conditions
     together, single = (
         measures.distortion(STREAM.X[HALF], STREAM.weights[HALF], ids[HALF]) for ids in (result.ids, alone)
     )
-    np.testing.assert_allclose(measures.loads(result.ids, STREAM.weights, 8), 1, atol=0.05)
+    np.testing.assert_allclose(measures.loads(result.ids, STREAM.weights, 8), 1, atol=0.03)
     assert together <= 1.05 * single
     assert result.replicas[-1].model.events == len(STREAM.X)
 
@@ -96,8 +96,30 @@ def test_a_version_that_was_never_committed_is_taken_back():
 
 
 @pytest.mark.parametrize(
-    ("model", "name"), [(Model(Params(7)), "n_clusters"), (Model(Params(8), "abcd"), "features")]
+    ("model", "name"),
+    [(Model(Params(8, metric="manhattan")), "metric"), (Model(Params(8), "abcd"), "features")],
 )
 def test_another_model_is_refused_by_name(model, name):
     with pytest.raises(ParamError, match=name):
         Replica(model).adopt(working_replica().publish())
+
+
+def test_a_new_roster_reaches_every_replica_with_the_next_version():
+    merger, other = working_replica(), Replica(Model(Params(8)))
+    other.adopt(merger.publish())
+    other.own({1: None})
+    stale = label(merger, slice(0, 500))
+    other.adopt(merger.retune({"shares": dict.fromkeys([0, 1, 2, 4, 5, 6, 7], 1)}))
+    assert other.model.names == (0, 1, 2, None, 4, 5, 6, 7)
+    assert set(other.learn(STREAM.X[:3000]).ids) == {0, 1, 2, 4, 5, 6, 7}
+    merger.merge({0: stale})  # which was labelled under the old roster
+    assert merger.model.events == 20_500
+
+
+def test_a_window_that_spans_many_versions_is_evened_out():
+    stream = streams.mixture(np.random.default_rng(0), 2, 4, 3000)
+    partitions, found = np.arange(3000) % 3, {}
+    for window in (None, 120):
+        ids = simulate(stream, Params(4, balance="exact", window=window), partitions, 3, rate=10).ids
+        found[window] = np.median([np.bincount(part).max() / 30 for part in ids[1200:].reshape(-1, 120)])
+    assert found[120] < 1.11 < found[None]

@@ -1,30 +1,29 @@
 import numpy as np
 import pytest
 
-from stream_wkm.core import soft
-from stream_wkm.core.distance import Rule
-from stream_wkm.core.lloyd import Data
+from stream_wkm.core.assign.points import best, shortlist
+from stream_wkm.core.assign.screen import assign, new_screen
+from stream_wkm.core.assign.tiles import RADIUS
+from stream_wkm.core.geometry.distance import Rule
+from stream_wkm.core.geometry.space import NO_COSTS, Space
 from stream_wkm.core.params import Params
-from stream_wkm.core.screen import MARGIN, RUNNER_UP, new_screen
 from stream_wkm.core.simd import PAIRS
-from stream_wkm.core.space import Space
-from stream_wkm.core.tiles import RADIUS
 from tests.core import reference
 from tests.core.test_kernels import draw
 
 
 def assert_exact(space, X, rule):
-    """Labels, runners-up and margins are those of scoring every cluster, to the last bit."""
+    """Labels and shortlists are those of scoring every cluster, to the last bit."""
     everyone = [np.full(len(X), i, np.int32) for i in range(len(rule.gains))]
     costs = np.column_stack([space.own_costs(X, rule.centers, ids) for ids in everyone])
     assert (space.costs(X, rule.centers) == costs).all()
     scores = costs * rule.gains + rule.prices
-    order, ranked = scores.argsort(axis=1, kind="stable"), np.sort(scores)
-    ids, details = space.assign(X, rule, details=True)
-    assert space.assign(X, rule).ids.tolist() == ids.tolist() == order[:, 0].tolist()
-    if len(rule.gains) > 1:
-        assert details[:, RUNNER_UP].tolist() == order[:, 1].tolist()
-        assert details[:, MARGIN].tolist() == (ranked[:, 1] - ranked[:, 0]).tolist()
+    order = scores.argsort(axis=1, kind="stable")
+    assert best(space, X, rule).tolist() == order[:, 0].tolist()
+    for m in {min(m, len(rule.gains)) for m in (2, 7)}:
+        found = shortlist(space, X, rule, m)
+        assert found.ids.tolist() == order[:, :m].tolist()
+        assert found.costs.tolist() == np.take_along_axis(costs, order[:, :m], axis=1).tolist()
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
@@ -49,7 +48,7 @@ def test_the_screen_never_changes_a_label(metric, d, k, offset, scale, dtype):
     space, centers = Space(Params(metric=metric), range(d)), centers * scale + offset
     for gains, prices in (
         (np.ones(k), np.zeros(k)),
-        (rng.uniform(0.3, 1, k), rng.uniform(0, 1, k) * scale**2),
+        (rng.uniform(0.3, 1, k), rng.uniform(-2, 1, k) * scale**2),
     ):
         assert_exact(space, X.astype(dtype), Rule(centers, gains, prices, space.metric))
 
@@ -82,23 +81,9 @@ def test_packing_is_left_off_where_it_cannot_tell_clusters_apart(gap, given_up):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 128)) + gap * (np.arange(500) % 2)[:, None]
     space, screen, ids = Space(Params(), range(128)), new_screen(100, 128), np.empty(400, np.int32)
-    space.label(X[100:], space.plain_rule(X[:100]), screen, ids)
+    assign(X[100:], space.plain_rule(X[:100]), NO_COSTS, screen, ids)
     assert (screen.notes["rounding"] == 0) == given_up
     assert ids.tolist() == space.costs(X[100:], X[:100]).argmin(axis=1).tolist()
-
-
-@pytest.mark.parametrize(("d", "k"), [(3, 9), (40, 9), (3, 600)])
-def test_a_sweep_labels_each_point_by_the_gains_that_the_points_before_it_left(d, k):
-    rng = np.random.default_rng(0)
-    X, space = rng.normal(size=(700, d)), Space(Params(), range(d))
-    loads, expected = np.ones(k), []
-    for costs in space.costs(X, X[:k] / 3):
-        expected.append((costs * loads**6).argmin())
-        loads[expected[-1]] += k / len(X)
-    ids = soft.sweep(
-        np.full(k, 1 / k), 6.0, 1.0, Data(space, X, np.ones(len(X))), space.plain_rule(X[:k] / 3)
-    )
-    assert ids.tolist() == expected
 
 
 @pytest.mark.parametrize("reach", [0.001, 0.1, 1])
@@ -110,6 +95,7 @@ def test_the_screen_allows_for_arcs_being_longer_than_chords(reach):
         rng.uniform(0.4, 1, 5),
     )
     space = Space(Params(metric="haversine"), range(2))
-    ids = space.assign(space.embed(X), Rule(space.embed(centers), factors**2, np.zeros(5), space.metric)).ids
+    rebate = np.full(5, -(reach**2))  # which changes no label
+    ids = best(space, space.embed(X), Rule(space.embed(centers), factors**2, rebate, space.metric))
     distances = np.array([reference.DISTANCES["haversine"](center, X) for center in centers])
     assert ids.tolist() == (distances.T * factors).argmin(axis=1).tolist()

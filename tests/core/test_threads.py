@@ -4,22 +4,16 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import numpy as np
 import pytest
 
 from stream_wkm import WeightedKMeans
-from stream_wkm.core import partner
+from stream_wkm.core import model as core
 from stream_wkm.core.model import Model
 from stream_wkm.core.params import Params
-from stream_wkm.core.screen import new_screen
-from stream_wkm.core.space import NO_COSTS, Space
-
-
-@pytest.fixture(autouse=True)
-def always_a_partner(monkeypatch):
-    for name, value in {"PROCESSORS": 2, "ROW_WORK": 0, "RUN_WORK": 0}.items():
-        monkeypatch.setattr(partner, name, value)
+from stream_wkm.core.refit import refit, watch
 
 
 def rows(d, n=12_000, gap=0.0):
@@ -27,43 +21,43 @@ def rows(d, n=12_000, gap=0.0):
     return (rng.normal(size=(n, d)) + gap * rng.integers(2, size=(n, 1))).astype(np.float32)
 
 
-def learnt(X, partnered, **settings):
-    model = Model(Params(**settings), range(X.shape[1]))
-    ids = [model.learn(call, partner=partnered).ids for call in np.array_split(X, 11)]
-    return np.concatenate(ids).tolist(), model.centers.tolist()
+@pytest.mark.parametrize("balance", ["soft", "exact"])
+def test_a_refit_that_runs_aside_changes_no_label_however_long_it_takes(balance, monkeypatch):
+    X, params = rows(96, 30_000), Params(100, balance=balance)
+    expected = Model(params, range(96)).learn(X).ids.tolist()
+    outcome = refit.Refit.outcome
+    monkeypatch.setattr(refit.Refit, "outcome", lambda self: (time.sleep(0.02), outcome(self))[1])
+    model, ids, interrupted = Model(params, range(96)), [], 0
+    for call in np.array_split(X, 9):
+        ids += model.learn(call).ids.tolist()
+        interrupted += bool(model.state.pending)
+        model = deepcopy(model)  # as a checkpoint would
+    assert interrupted
+    assert ids == expected
 
 
 @pytest.mark.parametrize(
-    ("X", "settings"),
-    [
-        (rows(96), {"n_clusters": 40}),
-        (rows(96, gap=50), {"n_clusters": 100, "batch_size": 150}),  # packing is left off and tried again
-        (rows(64), {"n_clusters": 30, "metric": "manhattan"}),
-        (rows(8), {"n_clusters": 200, "alpha": 0}),
-    ],
-    ids=["packed", "too coarse", "manhattan", "groups"],
+    ("module", "name"), [(refit, "update_factors"), (watch, "measure"), (core, "review"), (refit, "usual_of")]
 )
-def test_a_partner_changes_no_label_and_no_centre(X, settings):
-    assert learnt(X, True, **settings) == learnt(X, False, **settings)
+@pytest.mark.parametrize("calls", [2, 5])
+def test_an_interrupt_leaves_the_model_as_of_a_whole_event(module, name, calls, monkeypatch):
+    X, function, countdown = rows(8), getattr(module, name), iter(range(calls, -(10**6), -1))
 
+    def interrupting(*arguments):
+        if not next(countdown):
+            raise KeyboardInterrupt
+        return function(*arguments)
 
-def test_models_on_more_threads_than_there_are_cores_share_the_partner():
-    streams = [rows(64) * (1 + i) + i for i in range(5)]
-    with ThreadPoolExecutor(len(streams)) as pool:
-        together = list(pool.map(lambda X: learnt(X, True, n_clusters=40), streams))
-    assert together == [learnt(X, False, n_clusters=40) for X in streams]
-
-
-def test_the_partner_labels_what_the_learner_has_not_reached():
-    X, space, screen = rows(64, 500), Space(Params(), range(64)), new_screen(20, 64)
-    rule, expected = space.plain_rule(X[:20].astype(float)), np.empty(len(X), np.int32)
-    space.label(X, rule, screen, expected, NO_COSTS)
-    with partner.partnered(X, rule, screen) as relay:
-        relay.marks[partner.FRONT] = 70
-        relay.marks[partner.STOP] = 400
-        while relay.marks[partner.DONE] != 70:
-            time.sleep(0.001)
-    assert relay.ids[70:400].tolist() == expected[70:400].tolist()
+    model, clean = (WeightedKMeans(16, balance="exact", standardize=True, window=300) for _ in range(2))
+    with monkeypatch.context() as patch:
+        patch.setattr(module, name, interrupting)
+        with pytest.raises(KeyboardInterrupt):
+            model.learn_many(X)
+    events = model.status().events
+    clean.learn_many(X[:events])
+    assert 0 < events < len(X)
+    assert model.centers == clean.centers
+    assert model.learn_predict_many(X[events:]).tolist() == clean.learn_predict_many(X[events:]).tolist()
 
 
 def test_predictions_on_several_threads_do_not_disturb_each_other():

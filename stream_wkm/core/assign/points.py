@@ -41,7 +41,7 @@ def _idle(k: int, d: int) -> deque[Screen]:
 
 
 @contextmanager
-def _screen(rule: Rule) -> Iterator[Screen]:
+def borrowed_screen(rule: Rule) -> Iterator[Screen]:
     idle = _idle(*rule.centers.shape)
     try:
         screen = idle.pop()
@@ -54,7 +54,7 @@ def _screen(rule: Rule) -> Iterator[Screen]:
 def best(space: Space, points: np.ndarray, rule: Rule, ids: np.ndarray | None = None) -> np.ndarray:
     """Each point's cluster under the rule, in `ids` if that is given."""
     ids = np.empty(len(points), np.int32) if ids is None else ids
-    with _screen(rule) as screen:
+    with borrowed_screen(rule) as screen:
         arguments = points, rule, space.given(points, rule.centers), screen, ids
         direct(assign, points.itemsize, arguments)(*arguments)
     return ids
@@ -66,7 +66,7 @@ def shortlist(
     """Each point's best m clusters, of k or fewer. Further columns of `into` name others to cost."""
     found = into or Shortlist.blank(len(points), m)
     work = np.empty((m + SPARE, TILE), np.float32), np.empty(m)
-    with _screen(rule) as screen:
+    with borrowed_screen(rule) as screen:
         arguments = points, rule, space.given(points, rule.centers), screen, *work, *found
         direct(fill_shortlists, points.itemsize, arguments)(*arguments)
     return found

@@ -15,14 +15,14 @@ import numpy as np
 from stream_wkm.jit import index, inline, kernel
 
 # With no window. A smaller allowance or more strength holds loads closer, and sends more events astray.
-ALLOWANCE = 0.01  # of the weight that the cluster is due over the model's memory
+ALLOWANCE = 0.009  # of the weight that the cluster is due over the model's memory
 CHANCE = 0.7  # or, if that is more, so many standard deviations of chance
 STRENGTH = 1.3  # the pressure of a backlog as large as its allowance, in typical costs. It grows as the cube
 #: A cluster whose demand swings is allowed more, as these powers of its variance over that of chance. Most
 #: of that is for falling short, since filling it out of season spoils it for when its events come back.
 SWING_OVER, SWING_UNDER = 0.125, 0.75
 #: Prices answer to demand, and take over pressure, so many times in the model's memory. More moves more labels.
-AGILITY, TAKEOVER = 5.0, 1.5
+AGILITY, TAKEOVER = 5.0, 2.0
 
 # In a window, pressure grows as the square of the backlog over what chance could still undo.
 WINDOW_STRENGTH = 0.75  # in typical costs
@@ -134,8 +134,8 @@ def tune(backlog: Backlog) -> None:
             allowance = max(ALLOWANCE * due, CHANCE * math.sqrt(due * terms.typical))
             swing = max(1.0, c.swing)
             over, under = allowance * _eighths(swing, SWING_OVER), allowance * _eighths(swing, SWING_UNDER)
-            c.over = STRENGTH * terms.cost / (over * over * over)
-            c.under = STRENGTH * terms.cost / (under * under * under) * terms.even
+            strength = STRENGTH * max(terms.cost, c.stride / 4)  # a cluster far from the rest needs more
+            c.over, c.under = strength / (over * over * over), strength / (under * under * under) * terms.even
 
 
 @inline
@@ -144,17 +144,25 @@ def settle(backlog: Backlog, prices: np.ndarray, events: int, decay: float) -> N
     terms, lowest = backlog.terms[0], np.inf
     terms.memory = terms.memory * decay + events
     part = events / max(terms.memory, 4.0 * events, 4.0 * terms.delay)
+    most = terms.cost  # of the pressure is taken over, or one burst would redraw the territory
+    for price in prices:
+        most = max(most, terms.cost + price / 8)
     for i in range(len(prices)):
         c = backlog.clusters[i]
         excess, due = (c.taken - c.rate * terms.flow) * terms.unit, terms.flow * terms.unit * c.rate
         if terms.priced:
-            prices[i] += TAKEOVER * part * (c.felt if terms.delay else pressure(backlog, i))
+            prices[i] += (
+                TAKEOVER * part * min(max(c.felt if terms.delay else pressure(backlog, i), -most), most)
+            )
         c.backlog, c.taken = c.backlog + c.taken - c.rate * terms.flow, 0.0
         if due > 0 and not terms.windowed:
             prices[i] += c.stride * excess / max(due, events * c.rate) * min(AGILITY * part, 0.25)
             c.swing += (excess * excess / (due * terms.typical) - c.swing) * 2.0 * part
             c.backlog = (c.backlog if terms.even else max(c.backlog, 0.0)) * (1.0 - part)
         lowest = min(lowest, prices[i])
+    most = terms.cost  # of the pressure is taken over, or one burst would redraw the territory
+    for price in prices:
+        most = max(most, terms.cost + price / 8)
     for i in range(len(prices)):
         prices[i] = max(0.0, prices[i] - (lowest if terms.even or lowest > 0 else 0.0))
     terms.flow = 0.0

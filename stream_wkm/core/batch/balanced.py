@@ -10,6 +10,7 @@ from stream_wkm.core.batch.flow import NONE, Quotas, transport
 from stream_wkm.core.geometry.distance import Rule
 
 WIDTH = 5  # clusters on a point's shortlist. More let prices move further in one round, and make it slower
+RISE = 2.0  # of a price in the first round, over the range of scores on a shortlist. It grows while needed
 SCOUTS = 32  # points for each cluster that also list one at random, which gives weight a way across any gap
 SLIGHT = 0.001  # the part of a quota that a divided row may weigh, and simply go where most of it is
 PINNINGS = 24
@@ -32,37 +33,77 @@ def balanced(
 ) -> Labelling:
     """Label the points, given limits on each cluster's share, and set the rule's prices to match.
 
-    Each round solves the problem on shortlists, and renews those that the new prices may have outrun. Labels
-    from `before` stay on the lists, so no round does worse than the last. A `final` labelling divides no row.
+    Each round solves the problem on shortlists, and renews those that the new prices have outrun. Labels from
+    `before` stay on the lists. If the rounds run out, loads may be off, unless the labelling is `final`. That
+    also divides no row.
     """
     k, everyone = len(rule.gains), np.arange(len(data))
     weights, quotas = _in_units(data.weights, limits)
     width = k if k <= width + 2 else width
     found = _listed(data, rule, width, before, rng)
-    floors = found.scores(rule, width - 1)  # no cluster that is left off scores less
-    while True:
-        rounds, old = rounds - 1, rule.prices.copy()
-        places, parts, surplus = transport(found, rule.gains, weights, quotas, rule.prices, final)
-        ids = found.ids[everyone, places]
-        if width == k or not rounds:
-            break
-        floors += (rule.prices - old).min()
-        scores = rule.gains[ids] * found.costs[everyone, places] + rule.prices[ids]
-        stuck = surplus > 1e-6 * quotas.aim
-        doubtful = np.flatnonzero((scores > floors) | stuck[ids])
-        if not len(doubtful):
-            break
-        fresh = _listed(data.take(doubtful), rule, width, ids[doubtful], rng)
-        found.ids[doubtful], found.costs[doubtful] = fresh
-        floors[doubtful], best = fresh.scores(rule, width - 1), fresh.scores(rule, 0)
-        places[doubtful] = (fresh.ids == ids[doubtful, None]).argmax(axis=1)
-        if not stuck.any() and (scores[doubtful] - best <= 1e-9 * np.abs(best)).all():
-            rounds = 1 if (parts[doubtful] < 1).any() else 0  # a divided row may have lost its other cluster
-            if not rounds:
-                break
+    settled = False
+    if width < k:
+        places, parts, settled = _in_rounds(data, rule, found, weights, quotas, rng, rounds, final)
+    if width == k or (final and not settled):
+        prices = rule.prices if width == k else rule.prices.copy()
+        places, parts, _ = transport(found, rule.gains, weights, quotas, prices, loosen=final)
     if final:
         places = _undivided(found, rule, weights, quotas, places, parts)
     return Labelling(found.ids[everyone, places], data.mean(found.costs[everyone, places]))
+
+
+def _in_rounds(
+    data: Data,
+    rule: Rule,
+    found: Shortlist,
+    weights: np.ndarray,
+    quotas: Quotas,
+    rng: np.random.Generator,
+    rounds: int,
+    loosen: bool,
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Returns each row's place on its list, the part of it that is there, and whether the quotas are met.
+
+    Prices that outrun the lists overshoot. So a round may raise them only so far, and that grows or shrinks by
+    how much of its promise the last round kept. The measure is the dual value, which the best prices maximise.
+    """
+    width, everyone, prices = found.ids.shape[1] - 2, np.arange(len(data)), rule.prices
+    floors, scores = (
+        found.scores(rule, width - 1),
+        found.scores(rule, 0),
+    )  # no cluster left off is under its floor
+    ranges = np.sort((floors - scores)[:: 1 + len(data) // 256])
+    rise = RISE * float(ranges[len(ranges) // 2] or ranges[-1] or np.inf)
+    value = (weights * scores).sum() - quotas.charge(prices)
+    for left in reversed(range(rounds)):
+        old = prices.copy()
+        places, parts, surplus = transport(found, rule.gains, weights, quotas, prices, rise, loosen)
+        ids, stuck = found.ids[everyone, places], surplus > 1e-6 * quotas.aim
+        if not (left or stuck.any()):
+            break
+        scores = rule.gains[ids] * found.costs[everyone, places] + prices[ids]
+        doubtful = np.flatnonzero((scores > floors + (prices - old).min()) | stuck[ids])
+        if not len(doubtful):
+            break
+        fresh = _listed(data.take(doubtful), rule, width, ids[doubtful], rng)
+        promised = (weights * scores).sum() - quotas.charge(prices) - value
+        regrets = scores[doubtful] - fresh.scores(rule, 0)
+        if not stuck.any() and (regrets <= 1e-9 * np.abs(scores[doubtful])).all():
+            break
+        lost, blur = (weights[doubtful] * regrets).sum(), 1e-9 * abs(value)
+        if lost > promised + blur:
+            rise, prices[:] = min(rise, np.ptp(prices - old)) / 4, old
+            continue
+        rise *= 2.0 if lost <= promised / 4 + blur else 1.0 if lost <= promised * 3 / 4 else 0.5
+        value, floors = value + promised - lost, floors + (prices - old).min()
+        found.ids[doubtful], found.costs[doubtful] = fresh
+        floors[doubtful], places[doubtful] = (
+            fresh.scores(rule, width - 1),
+            (fresh.ids == ids[doubtful, None]).argmax(axis=1),
+        )
+    else:
+        return places, parts, False
+    return places, parts, not stuck.any()
 
 
 def _listed(

@@ -19,7 +19,7 @@ LARGE = 5e8
 TOLERANCE, LARGE_TOLERANCE = 1e-4, 4e-3
 RESTARTS, PASSES, LARGE_PASSES = 4, 100, 16
 GROWTH = 4  # of the rows, from one stage to the next
-ROUNDS = 30  # of shortlists, at most, for one labelling
+ROUNDS = 60  # of shortlists, at most, for one labelling
 HARDENING = 1.12  # the soft rule's counts grow heavier by this at each iteration, so that no cycle lasts
 
 
@@ -137,7 +137,7 @@ class Fit:
     def _priced(self, aim: Aim, given: np.ndarray | None, *starts: Rule) -> None:
         """Lloyd's iteration, with labels that keep loads within the aim's limits."""
         limits, stages = aim.limits, self._stages()
-        rounds, width = (2, 3) if self.large else (ROUNDS, 5)
+        rounds, width = (4, 3) if self.large else (12, 5)
         if given is None:
             self.rule = self._search(aim, *starts).rule
         else:
@@ -158,20 +158,18 @@ class Fit:
         """Reach a resting point of the soft rule by updating the factors after every row."""
         targets, power, rule = self.aim.targets, self.aim.power, self.rule
 
-        def label(data: Data, before: np.ndarray | None) -> np.ndarray:
+        order = self.rng.permutation(len(self.data) * (power > 0))
+
+        def label(data: Data, before: np.ndarray | None, inertia: float = 3.0) -> np.ndarray:
             if not power:
                 return data.labels(rule)
-            return soft.sweep(data, rule, targets, power, 3.0 * HARDENING ** min(self.iterations, 200))
+            inertia *= HARDENING ** min(self.iterations, 200)
+            return soft.sweep(data, rule, targets, power, inertia, order if data is self.data else None)
 
         self._descend(label, self._stages())
         if power:
-            soft.sweep(
-                self.data,
-                rule,
-                targets,
-                power,
-                *(8.0 * 2**n * HARDENING ** min(self.iterations, 200) for n in range(4)),
-            )
+            for inertia in (12.0,) if self.large else (6.0, 12.0, 24.0, 48.0):
+                label(self.data, None, inertia)
             self.loads["count"] = (
                 targets * resting_loads(rule.gains, targets, power) * self.data.weights.sum()
             )

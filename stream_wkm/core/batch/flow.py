@@ -17,11 +17,13 @@ NONE = -1
 _NODE = np.dtype(
     [("key", float), ("child", np.int32), ("next", np.int32), ("start", np.int32), ("to", np.int32)]
 )
-_EDGE = np.dtype([("to", np.int32), ("heap", np.int32), ("next", np.int32)])
+#: An edge's toll is at most that of its cheapest point, which may have left since.
+_EDGE = np.dtype([("toll", float), ("to", np.int32), ("heap", np.int32), ("next", np.int32)])
 _CLUSTER = np.dtype(
     [
         ("quota", float),
         ("surplus", float),  # weight held beyond the quota
+        ("ceiling", float),  # of its price. Weight that cannot leave for less stays as its surplus
         ("reach", float),  # in the search
         ("via", np.int32),  # the point that it was reached by, or NONE for the pool's edge
         ("before", np.int32),  # and from where
@@ -31,7 +33,7 @@ _CLUSTER = np.dtype(
         ("slot", np.int32),  # its edge from the cluster whose edges are being built
     ]
 )
-_USED = np.dtype([("nodes", np.int64), ("edges", np.int64), ("seen", np.int64)])
+_USED = np.dtype([("nodes", np.int64), ("edges", np.int64)])
 
 
 class Quotas(NamedTuple):
@@ -45,6 +47,13 @@ class Quotas(NamedTuple):
     aim: np.ndarray
     high: np.ndarray
     give: float = 0.0
+
+    def charge(self, prices: np.ndarray) -> float:
+        """What these prices come to on the quotas that suit them best."""
+        over, under = (prices - self.give).clip(0), (-prices - self.give).clip(0)
+        return float(
+            (prices * self.aim + over * (self.high - self.aim) + under * (self.aim - self.low)).sum()
+        )
 
 
 class _Network(NamedTuple):
@@ -65,17 +74,19 @@ def transport(
     weights: np.ndarray,
     quotas: Quotas,
     prices: np.ndarray,
+    rise: float = np.inf,
     loosen: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Meet the quotas at the least cost, as far as the shortlists allow.
 
-    `prices` is a first guess, and is updated. A tie goes to the last place on a list. Returns each point's
+    `prices` is a first guess, and each goes up by `rise` at most. A tie goes to the last place on a list. Returns each point's
     place, the part of its weight that is there (up to k − 1 are divided), and each cluster's surplus.
     """
     (n, m), k = found.ids.shape, len(prices)
     scores = found.costs if (gains == 1).all() else found.costs * gains[found.ids]
     places, parts, clusters, room = np.empty(n, np.int32), np.empty(n), np.zeros(k + 1, _CLUSTER), n * m
     all_prices = np.append(prices, 0.0)
+    clusters["ceiling"] = np.append(prices + rise, np.inf)
     while True:
         room += room // 2 + 2 * (m + 4) * (k + 1)  # pages that are never used cost nothing
         pools = np.empty(3 * room, _NODE), np.empty(min(2 * room, k * k), _EDGE)
@@ -135,11 +146,11 @@ def _offer(net: _Network, start: int, building: bool) -> None:
             e = edges[e].next
         if e == NONE:
             e = clusters[j].slot = used.edges
-            edges[e].to, edges[e].heap, edges[e].next = j, NONE, owner.edges
+            edges[e].to, edges[e].heap, edges[e].next, edges[e].toll = j, NONE, owner.edges, np.inf
             owner.edges, used.edges = e, e + 1
         toll = net.scores[to] - net.scores[start]
         edges[e].heap = _push(net.nodes, used.nodes, edges[e].heap, toll, start, to)
-        used.nodes += 1
+        edges[e].toll, used.nodes = min(edges[e].toll, toll), used.nodes + 1
 
 
 @inline
@@ -148,6 +159,7 @@ def _cheapest(net: _Network, e: int) -> int:
     edge = net.edges[e]
     while edge.heap != NONE and not net.held[net.nodes[edge.heap].start] > 0:
         edge.heap = _pop(net.nodes, index(edge.heap))
+    edge.toll = net.nodes[edge.heap].key if edge.heap != NONE else np.inf
     return index(edge.heap)
 
 
@@ -177,19 +189,24 @@ def _route(net: _Network, quotas: Quotas, source: int, crumb: float) -> bool:
             continue
         if clusters[i].surplus < -crumb:
             sink, level = i, distance
+        way = max(distance, distance + clusters[i].ceiling - prices[i])
+        if source != pool and way < nearest:
+            sink, nearest, level = i, way, way
         clusters[i].done, e, j = 1, index(clusters[i].edges), index(0 if i == pool else pool)
+        base = distance - prices[i]
         while e != NONE or j <= pool - (i == pool):
             via, to, toll = index(NONE), j, np.inf
             if e != NONE:
-                to = index(net.edges[e].to)
-                if not clusters[to].done:
-                    via = _cheapest(net, e)
-                    toll = nodes[via].key if via != NONE else np.inf
-                e = index(net.edges[e].next)
+                edge, last = net.edges[np.uint64(e)], e
+                to, e = index(np.uint32(edge.to)), index(edge.next)
+                if max(distance, base + edge.toll + prices[to]) >= min(clusters[to].reach, nearest):
+                    continue
+                via = _cheapest(net, last)
+                toll = edge.toll
             else:
                 toll, room = _pool_edge(net, quotas, j if i == pool else i, i != pool)
                 toll, j = toll if room > crumb else np.inf, j + 1
-            way, c = max(distance, distance + toll + prices[to] - prices[i]), clusters[to]
+            way, c = max(distance, base + toll + prices[to]), clusters[to]
             if way < min(c.reach, nearest):
                 if c.reach == np.inf:
                     clusters[seen].seen, seen = to, seen + 1
@@ -203,19 +220,24 @@ def _route(net: _Network, quotas: Quotas, source: int, crumb: float) -> bool:
         i = index(clusters[n].seen)
         prices[i] += max(0.0, level - clusters[i].reach)
         clusters[i].reach, clusters[i].done = np.inf, 0
-        if i == sink or (source == pool and clusters[i].surplus < -crumb):
-            _send(net, quotas, source, i)
-    return sink != NONE
+        if (i == sink and i != source) or (source == pool and clusters[i].surplus < -crumb):
+            _send(net, quotas, source, i, crumb)
+    return sink != NONE and sink != source
 
 
 @inline
-def _send(net: _Network, quotas: Quotas, source: int, sink: int) -> None:
+def _send(net: _Network, quotas: Quotas, source: int, sink: int, crumb: float) -> None:
     """Move as much as can go along the way that the search found."""
     clusters, pool = net.clusters, len(net.prices) - 1
-    amount, j = min(clusters[source].surplus, -clusters[sink].surplus if sink != pool else np.inf), sink
+    short = -clusters[sink].surplus if sink != pool and clusters[sink].surplus < -crumb else np.inf
+    amount, j = min(clusters[source].surplus, short), sink
     while j != source:
         i, via = index(clusters[j].before), clusters[j].via
-        room = _pool_edge(net, quotas, min(i, j), j == pool)[1] if via == NONE else net.held[net.nodes[via].start]
+        room = (
+            _pool_edge(net, quotas, min(i, j), j == pool)[1]
+            if via == NONE
+            else net.held[net.nodes[via].start]
+        )
         amount, j = min(amount, room), i
     if not amount > 0:
         return
@@ -311,7 +333,9 @@ def _solve(
     for source in range(len(clusters)):
         for _ in range(4 * len(net.ids) + 64):  # a bound that only rounding could reach
             # A search may use a node for each edge, and each point that moves one for each of its places.
-            if net.used[0].nodes + net.used[0].edges + (m + 2) * len(clusters) > len(net.nodes) - len(net.ids):
+            if net.used[0].nodes + net.used[0].edges + (m + 2) * len(clusters) > len(net.nodes) - len(
+                net.ids
+            ):
                 return False
             if clusters[source].surplus <= crumb or not _route(net, quotas, index(source), crumb):
                 break

@@ -18,8 +18,10 @@ from stream_wkm.core.geometry.outliers import pick
 TOLERANCE = 1e-3  # a step that gains less than this part of the distortion ends an iteration
 ROUGH = 48  # points a cluster on which trials are made
 GIVE = 2.0  # how far prices may move to even out what is only chance, in mean costs
+FIRST_ROUNDS, ROUNDS = 12, 2  # of shortlists, at most, for the first labelling of an iteration and the others
 #: What a pass costs under the soft rule and with prices, against one of plain k-means.
 SOFT_PASS, PRICED_PASS = 2, 3
+CALLS = 2e5  # what setting up a pass costs, in multiplications or their like
 _score = attrgetter("score")
 
 
@@ -60,6 +62,9 @@ class Search:
         enough = len(data) >= 6 * self.k  # a few points a cluster say nothing about loads
         self.exact, self.soft = aim.priced and not aim.power, aim.power > 0 and enough
 
+    def _spend(self, passes: float, data: Data) -> None:
+        self.spent += passes * (len(data) + CALLS / (self.k * data.space.dimensions / 8 + 2 * self.k + 400))
+
     def _until(self, part: float) -> bool:
         return self.spent < part * self.budget
 
@@ -76,8 +81,9 @@ class Search:
             recenter(
                 data, soft.sweep(data, rule, aim.targets, aim.power, 1.0 if step + 1 < steps else 3.0), rule
             )
-        soft.sweep(data, rule, aim.targets, aim.power, 3.0, 6.0, 12.0)
-        self.spent += (steps + 1) * SOFT_PASS * len(data)
+        for inertia in (3.0, 12.0):  # which leave the centres alone, so that the gains fit them
+            soft.sweep(data, rule, aim.targets, aim.power, inertia)
+        self._spend((steps + 2) * SOFT_PASS, data)
         solution = self.judge(rule, data)
         if (solution.masses <= aim.high * aim.targets * solution.masses.sum()).all():
             return solution
@@ -90,7 +96,7 @@ class Search:
         data = data or self.data
         if self.exact:
             return self.polish(rule, 0, data)
-        self.spent += len(data)
+        self._spend(1, data)
         ids = data.labels(rule)
         return self._solution(rule, data, ids, data.mean(data.costs(rule.centers, ids)))
 
@@ -99,14 +105,16 @@ class Search:
         shares, score = masses / masses.sum(), cost
         if self.soft:
             score *= float((shares * shares / self.aim.targets).sum()) ** min(self.aim.power / 2, 3)
-        else:
+        elif self.limits.give:
             score += self.limits.give * float(np.abs(shares - self.aim.targets).sum())
+        elif self.aim.low == self.aim.high:  # what prices have yet to even out would cost at least this
+            score += float(np.ptp(rule.prices) * (shares - self.aim.targets - 1 / len(data)).clip(0).sum())
         return Solution(rule, ids, masses, cost, score)
 
     def _lloyd(self, rule: Rule, steps: int, data: Data) -> Solution:
         """Plain k-means, in place. It is scored by its last labels, from which the centres have moved on."""
         for _ in range(max(1, steps)):
-            self.spent += len(data)
+            self._spend(1, data)
             ids = data.labels(rule)
             move = recenter(data, ids, rule)
             if move.gain <= TOLERANCE:
@@ -118,8 +126,10 @@ class Search:
         """Lloyd's iteration under prices, in place."""
         ids = None
         while True:
-            self.spent += PRICED_PASS * len(data)
-            ids, cost = balanced(data, rule, self.limits, self.rng, ids, 3)
+            self._spend(PRICED_PASS, data)
+            ids, cost = balanced(
+                data, rule, self.limits, self.rng, ids, FIRST_ROUNDS if ids is None else ROUNDS
+            )
             if steps <= 0:
                 return self._solution(rule, data, ids, cost)
             steps = steps - 1 if recenter(data, ids, rule).gain > TOLERANCE else 0
@@ -141,12 +151,19 @@ class Search:
             plain = self.renumber(plain, old, np.zeros(self.k))
         if not balancing:
             return plain
-        if self.aim.low == self.aim.high and (apart := self._apart(plain)):
+        if self.exact and self.aim.low == self.aim.high and (apart := self._apart(plain)):
             return apart
         found = self.polish(self._spread(plain, data), 6, data)
         if self._until(until - left / 2):
             found = min(found, self.polish(plain.rule, 6, data), key=_score)
         return self.relocate(found, until)
+
+    def sketch(self, seeds: str, old: np.ndarray) -> Solution:
+        """Fair centres, for the least work."""
+        plain = self._seeded(seeds, self.rough)
+        if np.ptp(self.aim.targets):
+            plain = self.renumber(plain, old, np.zeros(self.k))
+        return self.polish(plain.rule, 2 if len(self.data) >= 6 * self.k else 0)
 
     def _apart(self, plain: Solution) -> Solution | None:
         """The solution, if the points lie in far groups that only chance keeps from holding their shares.
@@ -158,7 +175,9 @@ class Search:
         self.limits = Quotas(0 * targets, targets, np.ones(self.k), GIVE * plain.cost)
         for part in (self.rough, data):
             found = self.polish(plain.rule, 0, part)
-            misses = np.square(found.masses / found.masses.sum() - targets) / variances * len(part) / len(data)
+            misses = (
+                np.square(found.masses / found.masses.sum() - targets) / variances * len(part) / len(data)
+            )
             if misses.sum() > 1.5 * self.k + 6 or (count := int((misses > 0.02).sum())) < self.k / 3:
                 break
         else:
@@ -182,7 +201,7 @@ class Search:
         return best if len(data) == len(self.data) else self.polish(best.rule, 2)
 
     def _seeded(self, seeds: str, data: Data) -> Solution:
-        self.spent += 4 * len(data)
+        self._spend(4, data)
         choose = seeding.at_random if seeds == "random" else seeding.plus_plus
         return self._lloyd(data.space.plain_rule(choose(data, self.k, self.rng)), 4, data)
 
@@ -199,7 +218,7 @@ class Search:
             grown = self._lloyd(data.space.plain_rule(np.vstack([best.rule.centers, extra])), 2, data).rule
             kept = np.delete(grown.centers, seeding.least_useful(data, grown, count), axis=0)[: self.k]
             trial = self._lloyd(data.space.plain_rule(kept), 4, data)
-            self.spent += 3 * len(data)
+            self._spend(3, data)
             if trial.score > best.score * (1 - 2 * TOLERANCE):  # each failure moves fewer centres at a time
                 count, chances = max(1, count // 2), chances - (count == 1)
             best = min(best, trial, key=_score)

@@ -6,52 +6,65 @@ overshoots without end. Updating the gains after every point cannot overshoot.
 
 import numpy as np
 
-from stream_wkm.core.assign.points import Shortlist
+from stream_wkm.core.assign.favourites import LEAD
+from stream_wkm.core.assign.points import borrowed_screen
+from stream_wkm.core.assign.screen import Screen, prepare, recheck, screen_tile
+from stream_wkm.core.assign.tiles import TILE
 from stream_wkm.core.balance.loads import power_of, resting_loads
 from stream_wkm.core.batch.data import Data
 from stream_wkm.core.geometry.distance import Rule
 from stream_wkm.jit import index, kernel
 
-WIDTH = 4  # clusters that a point may choose from while the gains move
+_LOAD, _STEP, _COUNTED = range(3)
+STALE = 8 * TILE  # points after which the screen is given the gains anew
+RUN = 8192  # rows that are gathered at a time, to be swept in another order than their own
 
 
 @kernel
 def _sweep(
-    found: Shortlist,
+    points: np.ndarray,
     weights: np.ndarray,
-    stride: int,
-    loads: np.ndarray,
-    steps: np.ndarray,
+    rule: Rule,
+    given: np.ndarray,
+    screen: Screen,
+    tracks: np.ndarray,
     power: float,
-    gains: np.ndarray,
     ids: np.ndarray,
 ) -> None:
-    for i in range(len(gains)):
-        gains[i] = power_of(loads[i], power)
-    row = index(0)
-    for _ in range(len(ids)):
-        best, lowest = found.ids[row, 0], np.inf
-        for place in range(found.ids.shape[1]):
-            score = gains[found.ids[row, place]] * found.costs[row, place]
-            if score < lowest:
-                best, lowest = found.ids[row, place], score
-        loads[best] += weights[row] * steps[best]
-        ids[row], gains[best] = best, power_of(loads[best], power)
-        row = row + stride if row + stride < len(ids) else row + stride - len(ids)
+    """Gains only rise here. So the screen's bounds hold, as does a label whose cluster is not yet counted."""
+    for first in range(0, len(points), TILE):
+        if first % STALE == 0:
+            prepare(points, rule, screen, True)
+            tracks[_COUNTED, :] = 0.0
+        last = min(len(points), first + TILE)
+        screen_tile(points, first, rule.metric, screen, ids[first:last])
+        for row in range(first, last):
+            i = index(ids[row])
+            if not screen.spots[LEAD, row - first] > 0 or tracks[_COUNTED, i]:
+                ids[row] = i = recheck(points, row, rule, given, None, screen, row - first, i)
+            tracks[_LOAD, i] += weights[row] * tracks[_STEP, i]
+            tracks[_COUNTED, i], rule.gains[i] = 1.0, power_of(tracks[_LOAD, i], power)
 
 
-def sweep(data: Data, rule: Rule, targets: np.ndarray, power: float, *inertias: float) -> np.ndarray:
-    """Label the points in turn and move the gains, from counts of each `inertia` times their weight."""
+def sweep(
+    data: Data, rule: Rule, targets: np.ndarray, power: float, inertia: float, order: np.ndarray | None = None
+) -> np.ndarray:
+    """Label the points in turn and move the gains, from counts of `inertia` times their weight.
+
+    Points that are not shuffled need an `order` that is.
+    """
     power = min(power, 24.0)  # beyond which floats overflow, and loads are as good as equal
-    found, ids = data.shortlist(rule, min(WIDTH, len(targets))), np.empty(len(data), np.int32)
-    stride = max(1, int(0.618 * len(data)))  # which visits sorted rows as if they were shuffled
-    while np.gcd(stride, len(data)) > 1:
-        stride += 1
-    for inertia in inertias:
-        loads = resting_loads(rule.gains, targets, power).clip(1e-4, 1e4)  # likewise
-        steps = 1 / (inertia * data.weights.sum() * targets.clip(1e-6))
-        _sweep(found, data.weights, stride, loads, steps, power, rule.gains, ids)
-        rule.gains[:] = np.maximum(rule.gains / rule.gains.max(), 1e-24)
+    loads = resting_loads(rule.gains, targets, power).clip(1e-4, 1e4)  # likewise
+    rule.gains[:], ids = loads**power, np.empty(len(data), np.int32)
+    tracks = np.array([loads, 1 / (inertia * data.weights.sum() * np.maximum(targets, 1e-6)), loads])
+    with borrowed_screen(rule) as screen:
+        for start in [0] if order is None else range(0, len(data), RUN):
+            rows = slice(None) if order is None else order[start : start + RUN]
+            some = data if isinstance(rows, slice) else data.take(rows)
+            labels, given = np.empty(len(some), np.int32), data.space.given(some.rows, rule.centers)
+            _sweep(some.rows, some.weights, rule, given, screen, tracks, power, labels)
+            ids[rows] = labels
+    rule.gains[:] = np.maximum(rule.gains / rule.gains.max(), 1e-24)
     return ids
 
 

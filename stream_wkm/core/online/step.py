@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stream_wkm.core.assign.favourites import LEAD
-from stream_wkm.core.assign.screen import Screen, area_of, prepare, rechecker, screen_tile
+from stream_wkm.core.assign.screen import Screen, area_of, prepare, recheck, rechecker, screen_tile
 from stream_wkm.core.assign.tiles import TILE
 from stream_wkm.core.balance.backlog import Backlog, count, least_pressure, pressure, relief_for, settle
 from stream_wkm.core.balance.cap import Cap, drain, emptiest, is_full, pour
@@ -102,6 +102,11 @@ def _choose(
     return _recheck(points, row, rule, given, terms, screen, t, favourite)
 
 
+@helper
+def _home(points: np.ndarray, row: int, rule: Rule, given: np.ndarray) -> int:
+    return recheck(points, row, rule, given, None, None, index(0), index(0))
+
+
 @inline
 def teach(
     points: np.ndarray,
@@ -175,7 +180,9 @@ def _learn_tile(
                 count(backlog, label if terms.even else i, w)
             if windowed:
                 parts.window.given[np.uint64(label)].open += true
-            # A diverted event still teaches its own cluster, or overflow would drag centres about.
+            # An event that is diverted or pressed far away teaches its own cluster, or it would drag centres about.
+            if pressed and cost > 2.0 * usual:
+                i = _home(points, row, rule, given)
             teach(points, row, rule.centers, i, w, cost, usual, tallies[np.uint64(i)], parts.sums)
             tallies[np.uint64(label)].received += w
             pace.peak = max(pace.peak, true)

@@ -16,7 +16,7 @@ from stream_wkm.core.batch.soft import stiffness
 from stream_wkm.core.geometry import outliers
 from stream_wkm.core.geometry.distance import Rule
 from stream_wkm.core.online import sample
-from stream_wkm.core.online.parts import OPEN
+from stream_wkm.core.online.parts import OPEN, RECENT
 from stream_wkm.core.online.sample import BORN, WEIGHT
 from stream_wkm.core.state import FROZEN, State
 
@@ -30,7 +30,6 @@ SCALE_EVENTS = 32_000  # after which a feature's scale is frozen
 #: labels, so small gains are not worth it.
 BAR, BEHIND = 1.02, 1.08
 STALE = 1.25  # and by how much it may be worse on the latest third of the sample
-CONFIDENCE = 8  # after a refit, centres move as if they had seen at most so many times the sample
 
 
 class Occasion(IntEnum):
@@ -102,9 +101,11 @@ class Refit:
         self.search: Search | None = None
         rows, (k, d) = int(state.parts.sample.terms[0]["filled"]), state.rule.centers.shape
         self.pass_work = rows * (k * d / 8 + 2 * k + 24 * d + 400)
-        full = rows == len(state.parts.sample.rows) and not state.space.function
-        passes = min(WORK / max(1, self.pass_work), MOST_PASSES, 24 + 8 * k) if full else 0
-        self.passes = max(passes, FEWEST_PASSES) if occasion else 2
+        self.full = rows == len(state.parts.sample.rows) or bool(state.watch["started"])
+        passes = min(WORK / max(1, self.pass_work), MOST_PASSES, 24 + 8 * k)
+        if occasion == Occasion.PLANNED:  # which may well find nothing, so it takes no longer than the stream
+            passes = min(passes, state.events / max(1, rows))
+        self.passes = max(FEWEST_PASSES, passes * (self.full and not state.space.function)) if occasion else 2
 
     def outcome(self) -> Outcome | None:
         state, rng = self.state, self.state.rng()
@@ -135,10 +136,12 @@ class Refit:
         state, occasion, k = self.state, self.occasion, search.k
         old = rule.centers
         seeds = state.params.init if isinstance(state.params.init, str) else "k-means++"
+        if occasion == Occasion.START and not self.full:
+            return search.renumber(search.sketch(seeds, old), old, state.targets)
         if occasion == Occasion.START:
             fresh = search.explore(seeds, old=old)
-            near = search.polish(rule, 3) if len(search.data) > 4 * k else None
-            best = near if near and near.score < 1.01 * fresh.score else fresh
+            near = search.polish(rule, 2)
+            best = near if near.score < 1.01 * fresh.score else fresh
             return search.renumber(best, old, state.targets)
         fresh = search.explore(seeds, 0.55, old)
         own, polished = search.judge(rule), search.polish(rule, 3)
@@ -213,9 +216,10 @@ def install(state: State, solution: Solution, ballast: float) -> None:
     rule.centers[:], rule.gains[:] = solution.rule.centers, solution.rule.gains
     rule.prices[:] = solution.rule.prices - solution.rule.prices.min()
     unit = parts.backlog.terms[0]["unit"] or 1.0
-    weight = max(min(parts.sample.terms[0]["weight"], CONFIDENCE * len(solution.ids) / unit), ballast / unit)
+    weight = max(parts.sample.terms[0]["weight"], ballast / unit)
     shares = aim.targets * resting_loads(rule.gains, aim.targets, aim.power) if aim.power else solution.masses
     loads["count"] = shares * (weight / shares.sum())
+    parts.tallies[RECENT]["mass"] += parts.tallies[OPEN]["mass"]
     parts.sums[:] = parts.tallies[OPEN]["mass"] = 0.0
     update_factors(loads, rule, 0.0 if state.pace["exact"] else state.params.alpha, 0.0)
     state.pace["seeded"] = len(loads)

@@ -26,6 +26,7 @@ GROWTH = 4  # of the stream, between planned refits
 INTERVAL = 8192  # events between reviews, once the model is past its youth
 LASTING, LASTING_HALF_LIVES = 0.5, 0.25  # see above
 STRAINED = 0.08  # a change has so much more of the weight stray, beyond twice the usual part
+SHIFTED = 0.4  # in a young model, so much weight going elsewhere than it did is a change too
 STARVED = 0.05  # the load under which a cluster is starved
 ONE_EVENT = 0.01  # the part of a cluster's remembered weight that one event may always have
 
@@ -110,7 +111,13 @@ def _look(state: State) -> Occasion | None:
     if occasion is not None and (events >= watch["planned"] or occasion > Occasion.PLANNED):
         size = len(parts.sample.rows)
         watch["started"] |= parts.sample.terms[0]["filled"] == size
-        watch["planned"] = events + int((GROWTH - 1) * max(min(age, events), size * watch["started"]))
+        watch["planned"] = events + int(
+            (GROWTH - 1) * max(min(age, events), GROWTH * size * watch["started"])
+        )
+        if (
+            occasion == Occasion.CHANGED
+        ):  # it may yet prove to be a swing, which a fit of both sides will serve
+            watch["planned"] = events + 2 * (events - watch["onset"])
         if not watch["started"] and 2 * watch["planned"] > size:
             watch["planned"] = max(size, events + events // 8)
     if not watch["started"] and watch["planned"] > events:
@@ -146,6 +153,9 @@ def _occasion(state: State, tallies: np.ndarray, elapsed: int) -> Occasion | Non
     amiss = far or strays > 2 * watch["strays"] + STRAINED + chance / 4 or bool(state.starved.any())
     if not watch["started"]:
         if isinstance(state.params.init, str):
+            counts = state.parts.loads["count"]
+            shifted = np.abs(tallies["mass"] / weight - counts / (counts.sum() or 1.0)).sum() / 2
+            amiss |= counts.any() and shifted > SHIFTED + chance * math.sqrt(len(counts)) / 4
             return Occasion.START if amiss or events >= watch["planned"] else None
         if events < watch["planned"]:
             return None

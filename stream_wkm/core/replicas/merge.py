@@ -15,6 +15,9 @@ from stream_wkm.core.state import State
 from stream_wkm.jit import kernel
 
 ABSENT = 0.05  # a round waits while more than this share of the topic has yet to report
+#: The most pressure, in typical costs, that prices take over. A replica far from a cluster cannot relieve it,
+#: and so reports far more than is needed.
+MOST_FELT = 0.2
 
 
 class Merger:
@@ -126,7 +129,8 @@ def _learn(state: State, reports: list[tuple[Report, float]], events: int) -> No
             backlog["backlog"] -= scale * report.relief[0]  # which was counted as it came
             terms["flow"] += mass.sum()
     weight = sum(report.tallies["mass"].sum() for report, _ in reports)
-    backlog["felt"] = sum(report.relief[1] for report, _ in reports) / (weight or 1.0)
+    felt = sum(report.relief[1] for report, _ in reports) / (weight or 1.0)
+    backlog["felt"] = np.clip(felt, -MOST_FELT * terms["cost"], MOST_FELT * terms["cost"])
     delay = sum(report.events * (state.events - report.seen) for report, _ in reports) / events
     terms["delay"] = min(max(delay, 0.7 * terms["delay"]), 3 * terms["delay"] + events)
     pace["open"] += events

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from stream_wkm.core.assign.points import Shortlist, shortlist
-from stream_wkm.core.balance.backlog import Backlog, pressure
+from stream_wkm.core.balance.backlog import STRENGTH, Backlog, pressure
 from stream_wkm.core.balance.window import NEVER
 from stream_wkm.core.geometry.distance import Rule
 from stream_wkm.core.labels import Labels
@@ -28,6 +28,8 @@ from stream_wkm.jit import kernel
 
 FIRST_CREDIT = 1024
 CREDIT = 0.2  # all replicas together may run this share of the model's events ahead of it
+#: A backlog is allowed this part of the events that pass before an answer to it is seen. Less makes it swing.
+LEEWAY = 0.15
 CHOICES, WINDOW_CHOICES = 3, 16  # the best clusters, among which pressure may move an event
 
 
@@ -94,6 +96,10 @@ class Replica:
             for report in ledger.reports:
                 if report.epoch >= state.watch["roster_epoch"]:
                     backlog.clusters["backlog"] += report.relief[0] / self._part
+        if not terms["windowed"]:
+            steepest = STRENGTH * terms["cost"] / (1 + LEEWAY * terms["delay"] * state.targets) ** 3
+            for side in ("over", "under"):
+                backlog.clusters[side] = np.minimum(backlog.clusters[side], steepest)
         choices = min(k, WINDOW_CHOICES if terms["windowed"] else CHOICES)
         found = shortlist(state.space, model.embed(X), state.rule, choices)
         ids, felt = np.empty(len(X), np.int32), np.empty(k)
