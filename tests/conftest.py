@@ -9,13 +9,23 @@ from tests.support import Daemon
 
 pytest_plugins = ["tests.kafka.fixtures"]
 
+#: Each xdist worker that needs a broker starts its own, since some tests kill it. The tests that use one
+#: mostly wait, so they run side by side, in groups of about equal length. Files not named here are in group 0.
+BROKER_GROUPS = {
+    "test_exactly_once": 1,
+    "test_recovery": 1,
+    "test_live_page": 1,
+    "test_replicas": 2,
+    "test_roster": 2,
+    "test_stored": 2,
+}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Under xdist, one worker runs all the tests that need the broker, so that only one is started."""
     for item in items:
         if "broker" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("broker"))
+            item.add_marker(pytest.mark.xdist_group(f"broker{BROKER_GROUPS.get(item.path.stem, 0)}"))
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ def unreachable(state: State) -> bool:
     """Whether one event that the model remembers outweighs what any cluster may have."""
     limit = (state.params.max_load or state.parts.backlog.terms[0]["goal"]) * state.targets.max()
     others = state.parts.sample.terms[0]["weight"]
-    return bool(limit and state.events * state.targets.max() > 8 and state.pace["peak"] > limit * others)
+    return bool(limit and (state.watch["started"] or state.events * state.targets.max() > 8) and state.pace["peak"] > limit * others)
 
 
 def status(state: State) -> Status:

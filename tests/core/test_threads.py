@@ -39,14 +39,14 @@ def test_a_refit_that_runs_aside_changes_no_label_however_long_it_takes(balance,
 @pytest.mark.parametrize(
     ("module", "name"), [(refit, "update_factors"), (watch, "measure"), (core, "review"), (refit, "usual_of")]
 )
-@pytest.mark.parametrize("calls", [2, 5])
+@pytest.mark.parametrize("calls", [1, 3])
 def test_an_interrupt_leaves_the_model_as_of_a_whole_event(module, name, calls, monkeypatch):
     X, function, countdown = rows(8), getattr(module, name), iter(range(calls, -(10**6), -1))
 
-    def interrupting(*arguments):
+    def interrupting(*arguments, **named):
         if not next(countdown):
             raise KeyboardInterrupt
-        return function(*arguments)
+        return function(*arguments, **named)
 
     model, clean = (WeightedKMeans(16, balance="exact", standardize=True, window=300) for _ in range(2))
     with monkeypatch.context() as patch:

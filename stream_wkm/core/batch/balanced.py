@@ -13,7 +13,7 @@ WIDTH = 5  # clusters on a point's shortlist. More let prices move further in on
 RISE = 2.0  # of a price in the first round, over the range of scores on a shortlist. It grows while needed
 SCOUTS = 32  # points for each cluster that also list one at random, which gives weight a way across any gap
 SLIGHT = 0.001  # the part of a quota that a divided row may weigh, and simply go where most of it is
-PINNINGS = 24
+PINNINGS = ATTEMPTS = 24
 
 
 class Labelling(NamedTuple):
@@ -44,9 +44,10 @@ def balanced(
     settled = False
     if width < k:
         places, parts, settled = _in_rounds(data, rule, found, weights, quotas, rng, rounds, final)
-    if width == k or (final and not settled):
-        prices = rule.prices if width == k else rule.prices.copy()
-        places, parts, _ = transport(found, rule.gains, weights, quotas, prices, loosen=final)
+    if width == k:
+        places, parts, _ = transport(found, rule.gains, weights, quotas, rule.prices, loosen=final)
+    elif final and not settled:
+        places, parts = _at_any_price(data, rule, found, weights, quotas, places)
     if final:
         places = _undivided(found, rule, weights, quotas, places, parts)
     return Labelling(found.ids[everyone, places], data.mean(found.costs[everyone, places]))
@@ -104,6 +105,27 @@ def _in_rounds(
     else:
         return places, parts, False
     return places, parts, not stuck.any()
+
+
+def _at_any_price(
+    data: Data, rule: Rule, found: Shortlist, weights: np.ndarray, quotas: Quotas, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Meet the quotas, by letting every row go to a cluster that is short. The rule's prices stay as they are."""
+    everyone, prices, scout = np.arange(len(data)), rule.prices.copy(), found.ids.shape[1] - 2
+    for _ in range(ATTEMPTS):
+        ids = found.ids[everyone, places]
+        found.ids[:, -1], found.costs[:, -1] = np.where(places >= scout, ids, NONE), found.costs[everyone, places]
+        masses = np.bincount(ids, weights, len(prices))
+        short = np.flatnonzero(masses < (quotas.low if (masses < quotas.low).any() else quotas.high))
+        if len(short):
+            nearest = data.shortlist(Rule(*(values[short] for values in rule[:3]), rule.metric), 1)
+            scouts = short[nearest.ids[:, 0]]
+            listed = (found.ids[:, :scout] == scouts[:, None]).any(axis=1) | (found.ids[:, -1] == scouts)
+            found.ids[:, scout], found.costs[:, scout] = np.where(listed, NONE, scouts), nearest.costs[:, 0]
+        places, parts, surplus = transport(found, rule.gains, weights, quotas, prices)
+        if (surplus <= 1e-6 * quotas.aim).all():
+            break
+    return places, parts
 
 
 def _listed(

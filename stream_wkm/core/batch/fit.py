@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_wkm.core.balance.loads import LOAD, resting_loads, update_factors
-from stream_wkm.core.batch import soft
+from stream_wkm.core.batch import sweeps
 from stream_wkm.core.batch.balanced import balanced
 from stream_wkm.core.batch.data import Data, recenter
-from stream_wkm.core.batch.search import Aim, Search, Solution
+from stream_wkm.core.batch.search import PACE, Aim, Search, Solution
 from stream_wkm.core.geometry.distance import Rule
 from stream_wkm.core.params import Params
 
@@ -19,7 +19,7 @@ LARGE = 5e8
 TOLERANCE, LARGE_TOLERANCE = 1e-4, 4e-3
 RESTARTS, PASSES, LARGE_PASSES = 4, 100, 16
 GROWTH = 4  # of the rows, from one stage to the next
-ROUNDS = 60  # of shortlists, at most, for one labelling
+ROUNDS, LARGE_ROUNDS = 60, 3  # of shortlists, at most, in which the last labelling must agree with its prices
 HARDENING = 1.12  # the soft rule's counts grow heavier by this at each iteration, so that no cycle lasts
 
 
@@ -62,7 +62,7 @@ class Fit:
         self.restarts = effort.n_init or (1 if self.large else RESTARTS)
         self.loads = np.zeros(self.k, LOAD)
         self.loads["target"], self.loads["factor"] = aim.targets, 1 / self.k
-        self.iterations, self.converged, self._ticks = 0, False, 0
+        self.iterations, self.converged, self._ticks, self._by_sweeps = 0, False, 0, False
 
     def run(self, given: np.ndarray | None) -> None:
         """Fit from these centres, or from the best of several searches."""
@@ -91,6 +91,7 @@ class Fit:
     def _search(self, aim: Aim, *starts: Rule) -> Solution:
         passes = LARGE_PASSES if self.large or self.data.space.function else PASSES
         search = Search(aim, self.sample, self.rng, passes * self.restarts)
+        self._by_sweeps = search.by_sweeps
         found = [search.polish(rule, 6) for rule in starts]
         for restart in range(self.restarts):
             found.append(search.explore(str(self.params.init), (restart + 1) / self.restarts))
@@ -137,7 +138,7 @@ class Fit:
     def _priced(self, aim: Aim, given: np.ndarray | None, *starts: Rule) -> None:
         """Lloyd's iteration, with labels that keep loads within the aim's limits."""
         limits, stages = aim.limits, self._stages()
-        rounds, width = (4, 3) if self.large else (12, 5)
+        rounds, width = (4, 4) if self.large else (12, 5)
         if given is None:
             self.rule = self._search(aim, *starts).rule
         else:
@@ -146,10 +147,13 @@ class Fit:
                 balanced(stage, self.rule, limits, self.rng, rounds=rounds)
 
         def label(data: Data, before: np.ndarray | None) -> np.ndarray:
+            if self._by_sweeps and data is not self.data:
+                return sweeps.by_prices(data, self.rule, aim.targets, PACE / 4)
             return balanced(data, self.rule, limits, self.rng, before, rounds, width).ids
 
         before = self._descend(label, stages if given is None else [])
-        self.ids = balanced(self.data, self.rule, limits, self.rng, before, ROUNDS, width, final=True).ids
+        last = LARGE_ROUNDS if self.large else ROUNDS
+        self.ids = balanced(self.data, self.rule, limits, self.rng, before, last, width, final=True).ids
         self.rule.prices[:] -= self.rule.prices.min()
         self.loads["count"] = self.aim.targets * self.data.weights.sum()  # which keeps the gains at 1
         self.loads["received"] = self.data.masses(self.ids, self.k)
@@ -164,7 +168,7 @@ class Fit:
             if not power:
                 return data.labels(rule)
             inertia *= HARDENING ** min(self.iterations, 200)
-            return soft.sweep(data, rule, targets, power, inertia, order if data is self.data else None)
+            return sweeps.by_gains(data, rule, targets, power, inertia, order if data is self.data else None)
 
         self._descend(label, self._stages())
         if power:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_wkm.core.balance.loads import resting_loads
-from stream_wkm.core.batch import seeding, soft
+from stream_wkm.core.batch import seeding, sweeps
 from stream_wkm.core.batch.balanced import balanced
 from stream_wkm.core.batch.data import Data, recenter
 from stream_wkm.core.batch.flow import Quotas
@@ -21,6 +21,9 @@ GIVE = 2.0  # how far prices may move to even out what is only chance, in mean c
 FIRST_ROUNDS, ROUNDS = 12, 2  # of shortlists, at most, for the first labelling of an iteration and the others
 #: What a pass costs under the soft rule and with prices, against one of plain k-means.
 SOFT_PASS, PRICED_PASS = 2, 3
+#: With more clusters and at least so many features, a mode holds more clusters than a shortlist. Even loads are
+#: then found far sooner by sweeps, of this pace at first, than by solving for them.
+MANY, WIDE, PACE = 48, 8, 1.0
 CALLS = 2e5  # what setting up a pass costs, in multiplications or their like
 _score = attrgetter("score")
 
@@ -59,6 +62,7 @@ class Search:
         self.rough = self.data.take(np.arange(min(len(data), max(ROUGH * self.k, len(data) // 4))))
         self.limits = aim.limits
         self.budget, self.spent = passes * len(data), 0.0
+        self.by_sweeps = aim.low == aim.high and self.k > MANY and data.space.dimensions >= WIDE
         enough = len(data) >= 6 * self.k  # a few points a cluster say nothing about loads
         self.exact, self.soft = aim.priced and not aim.power, aim.power > 0 and enough
 
@@ -74,20 +78,20 @@ class Search:
         gains = rule.gains.copy() if self.soft else np.ones(self.k)
         rule = Rule(rule.centers.copy(), gains, rule.prices * self.exact, aim.metric)
         if self.exact:
-            return self._priced(rule, steps, data)
+            return (self._swept if self.by_sweeps and not self.limits.give else self._priced)(rule, steps, data)
         if not self.soft:
             return self._lloyd(rule, steps, data)
         for step in range(steps):  # heavier counts take finer steps
             recenter(
-                data, soft.sweep(data, rule, aim.targets, aim.power, 1.0 if step + 1 < steps else 3.0), rule
+                data, sweeps.by_gains(data, rule, aim.targets, aim.power, 1.0 if step + 1 < steps else 3.0), rule
             )
         for inertia in (3.0, 12.0):  # which leave the centres alone, so that the gains fit them
-            soft.sweep(data, rule, aim.targets, aim.power, inertia)
+            sweeps.by_gains(data, rule, aim.targets, aim.power, inertia)
         self._spend((steps + 2) * SOFT_PASS, data)
         solution = self.judge(rule, data)
         if (solution.masses <= aim.high * aim.targets * solution.masses.sum()).all():
             return solution
-        loads = soft.flattened(resting_loads(rule.gains, aim.targets, aim.power), aim.targets, aim.high)
+        loads = sweeps.flattened(resting_loads(rule.gains, aim.targets, aim.power), aim.targets, aim.high)
         rule.gains[:] = np.maximum((loads / loads.max()) ** aim.power, 1e-24)
         return self._priced(rule, steps, data)
 
@@ -121,6 +125,17 @@ class Search:
                 break
         cost = move.cost * (1 - move.gain)
         return Solution(rule, ids, move.masses, cost, cost)
+
+    def _swept(self, rule: Rule, steps: int, data: Data) -> Solution:
+        """Like `_priced`, with loads that are only nearly even."""
+        for step in range(steps + 1):
+            self._spend(SOFT_PASS, data)
+            ids = sweeps.by_prices(data, rule, self.aim.targets, PACE / (1 + step / 2))
+            if step < steps:
+                recenter(data, ids, rule)
+        masses, cost = data.masses(ids, self.k), data.mean(data.costs(rule.centers, ids))
+        owing = float((rule.prices * (masses / masses.sum() - self.aim.targets)).sum())
+        return Solution(rule, ids, masses, cost, cost + max(0.0, owing))
 
     def _priced(self, rule: Rule, steps: int, data: Data) -> Solution:
         """Lloyd's iteration under prices, in place."""
@@ -171,6 +186,8 @@ class Search:
         Evening out the sample's noise across a gap would cost much and gain nothing, so prices are then bounded.
         """
         data, targets, exact = self.data, self.aim.targets, self.limits
+        if np.square(plain.masses / plain.masses.sum() / targets - 1).mean() > 0.1 + 3 * self.k / len(plain.ids):
+            return None
         variances = targets * np.square(data.weights).sum() / data.weights.sum() ** 2
         self.limits = Quotas(0 * targets, targets, np.ones(self.k), GIVE * plain.cost)
         for part in (self.rough, data):

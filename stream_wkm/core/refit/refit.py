@@ -12,7 +12,7 @@ from stream_wkm.core.balance.backlog import tune
 from stream_wkm.core.balance.loads import resting_loads, update_factors
 from stream_wkm.core.batch.data import Data
 from stream_wkm.core.batch.search import Search, Solution
-from stream_wkm.core.batch.soft import stiffness
+from stream_wkm.core.batch.sweeps import stiffness
 from stream_wkm.core.geometry import outliers
 from stream_wkm.core.geometry.distance import Rule
 from stream_wkm.core.online import sample

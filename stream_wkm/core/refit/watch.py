@@ -105,7 +105,7 @@ def _look(state: State) -> Occasion | None:
     if tallies["mass"].any():
         _observe(state, tallies, elapsed, age)
         occasion = None if state.pending else _occasion(state, tallies, elapsed)
-    elif events >= max(watch["planned"], 256) and not state.counts.any():
+    elif events >= max(watch["planned"], 256) and not parts.sample.terms[0]["weight"]:
         log.warning("nothing has been learnt: all %d events so far weigh less than %g", events, MIN_WEIGHT)
         watch["planned"] = GROWTH * events
     if occasion is not None and (events >= watch["planned"] or occasion > Occasion.PLANNED):

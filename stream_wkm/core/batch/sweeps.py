@@ -1,7 +1,6 @@
-"""The soft rule's resting point on a fixed set of points.
+"""Balance on a fixed set of points, by moving a cluster's gain or price after every point that it gets.
 
-At rest, gainᵢ ∝ loadᵢ^power. In many dimensions loads answer so sharply to the gains that the batch iteration
-overshoots without end. Updating the gains after every point cannot overshoot.
+In many dimensions loads answer so sharply to those that a batch iteration overshoots without end. This cannot.
 """
 
 import numpy as np
@@ -31,7 +30,10 @@ def _sweep(
     power: float,
     ids: np.ndarray,
 ) -> None:
-    """Gains only rise here. So the screen's bounds hold, as does a label whose cluster is not yet counted."""
+    """Scores only rise here: prices if `power` is 0, and otherwise gains.
+
+    So the screen's bounds hold, as does a label whose cluster is not yet counted.
+    """
     for first in range(0, len(points), TILE):
         if first % STALE == 0:
             prepare(points, rule, screen, True)
@@ -43,28 +45,48 @@ def _sweep(
             if not screen.spots[LEAD, row - first] > 0 or tracks[_COUNTED, i]:
                 ids[row] = i = recheck(points, row, rule, given, None, screen, row - first, i)
             tracks[_LOAD, i] += weights[row] * tracks[_STEP, i]
-            tracks[_COUNTED, i], rule.gains[i] = 1.0, power_of(tracks[_LOAD, i], power)
+            tracks[_COUNTED, i] = 1.0
+            if power:
+                rule.gains[i] = power_of(tracks[_LOAD, i], power)
+            else:
+                rule.prices[i] = tracks[_LOAD, i]
 
 
-def sweep(
+def _swept(
+    data: Data, rule: Rule, start: np.ndarray, steps: np.ndarray, power: float, order: np.ndarray | None
+) -> np.ndarray:
+    tracks, ids = np.array([start, steps / data.weights.sum(), start]), np.empty(len(data), np.int32)
+    with borrowed_screen(rule) as screen:
+        for first in [0] if order is None else range(0, len(data), RUN):
+            rows = slice(None) if order is None else order[first : first + RUN]
+            some = data if isinstance(rows, slice) else data.take(rows)
+            labels, given = np.empty(len(some), np.int32), data.space.given(some.rows, rule.centers)
+            _sweep(some.rows, some.weights, rule, given, screen, tracks, power, labels)
+            ids[rows] = labels
+    return ids
+
+
+def by_gains(
     data: Data, rule: Rule, targets: np.ndarray, power: float, inertia: float, order: np.ndarray | None = None
 ) -> np.ndarray:
-    """Label the points in turn and move the gains, from counts of `inertia` times their weight.
+    """Towards the soft rule's rest, where gainᵢ ∝ loadᵢ^power, from counts of `inertia` times the points' weight.
 
     Points that are not shuffled need an `order` that is.
     """
     power = min(power, 24.0)  # beyond which floats overflow, and loads are as good as equal
     loads = resting_loads(rule.gains, targets, power).clip(1e-4, 1e4)  # likewise
-    rule.gains[:], ids = loads**power, np.empty(len(data), np.int32)
-    tracks = np.array([loads, 1 / (inertia * data.weights.sum() * np.maximum(targets, 1e-6)), loads])
-    with borrowed_screen(rule) as screen:
-        for start in [0] if order is None else range(0, len(data), RUN):
-            rows = slice(None) if order is None else order[start : start + RUN]
-            some = data if isinstance(rows, slice) else data.take(rows)
-            labels, given = np.empty(len(some), np.int32), data.space.given(some.rows, rule.centers)
-            _sweep(some.rows, some.weights, rule, given, screen, tracks, power, labels)
-            ids[rows] = labels
+    rule.gains[:] = loads**power
+    ids = _swept(data, rule, loads, 1 / (inertia * np.maximum(targets, 1e-6)), power, order)
     rule.gains[:] = np.maximum(rule.gains / rule.gains.max(), 1e-24)
+    return ids
+
+
+def by_prices(data: Data, rule: Rule, targets: np.ndarray, pace: float) -> np.ndarray:
+    """Towards even loads of shuffled points. A whole share raises a price by `pace` typical costs."""
+    some = data.take(np.arange(min(len(data), 256)))
+    typical = float(np.median(some.costs(rule.centers, some.labels(rule)))) + np.ptp(rule.prices)
+    ids = _swept(data, rule, rule.prices, pace * typical / np.maximum(targets, 1e-6), 0.0, None)
+    rule.prices[:] -= rule.prices.min()
     return ids
 
 
