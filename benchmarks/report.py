@@ -1,5 +1,6 @@
 """Timing, and Markdown tables that are printed as their rows come in."""
 
+import argparse
 import os
 import time
 
@@ -31,3 +32,16 @@ def table(title, *columns):
 
 def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def span(loads):
+    return f"{loads.min():.3f} to {loads.max():.3f}"
+
+
+def run_parts(description, *parts):
+    """Run these functions, or those that the command line names."""
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", default=",".join(named))
+    for name in parser.parse_args().only.split(","):
+        named[name]()

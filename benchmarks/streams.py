@@ -53,6 +53,19 @@ def mixture(rng, d, k, n=EVENTS, modes=None, spread=3.0, decay=1.0, **settings):
     return Stream(X, k, settings=settings)
 
 
+def embeddings(rng, n, d, kind="topics"):
+    """Unit float32 vectors whose variance falls from one direction to the next, as in real embeddings.
+
+    `topics` lie in 500 groups whose sizes fall as 1 / rank. `smooth` ones have no groups.
+    """
+    X, spectrum = rng.standard_normal((n, d), np.float32), np.arange(1, d + 1, dtype=np.float32) ** -0.4
+    if kind == "topics":
+        masses = 1 / np.arange(1.0, 501)
+        X += rng.standard_normal((500, d), np.float32)[rng.choice(500, n, p=masses / masses.sum())]
+    X = (X * spectrum) @ np.linalg.qr(rng.standard_normal((d, d)))[0].astype(np.float32)
+    return X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
 def table(name):
     path = Path(os.environ.get("STREAM_WKM_DATA", "")) / name
     if not path.is_file():
