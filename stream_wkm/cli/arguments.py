@@ -38,14 +38,14 @@ STREAM_WKM_LABEL_FIELD and label_field. Flags win, then variables, then the file
 
 _RUN = """\
   cat events.jsonl | stream-wkm run -k 8 --features lat,lon --balance exact
-  stream-wkm run events.csv --features lat,lon --weight population \\
+  stream-wkm run events.csv --features lat,lon --weight minutes \\
       --checkpoint state --output labelled.csv --metrics-port 9108
   stream-wkm run --features lat,lon --checkpoint state --listen 127.0.0.1:8080
   stream-wkm run --features lat,lon --checkpoint state --brokers localhost:9092 \\
       --input-topic events --output-topic labelled --group router"""
 
 _FIT = """\
-  stream-wkm fit events.csv -k 14 --features lat,lon --weight population \\
+  stream-wkm fit events.csv -k 14 --features lat,lon --weight minutes \\
       --metric haversine --balance exact --checkpoint state --output districts.csv"""
 
 
@@ -149,12 +149,16 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     for shown in (inspect, plot):
         shown.add_argument("path", metavar="DIR", help="checkpoint folder or file")
 
-    command(
-        "demo",
-        "demo:demo",
-        "compare loads with and without balancing, on generated events",
-        "  stream-wkm demo",
+    examples = "  stream-wkm demo\n  stream-wkm demo --samples"
+    demo = command("demo", "demo:demo", "show even loads, even shifts and a worker who joins", examples)
+    demo.add_argument(
+        "--samples",
+        nargs="?",
+        const=".",
+        metavar="DIR",
+        help="only write the sample files that the docs use, into DIR or the current folder",
     )
+    demo.flags.append("--samples")
 
     arguments, unknown = parser.parse_known_args(argv)
     if arguments.version:
