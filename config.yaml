@@ -1,11 +1,11 @@
 # Settings for `stream-wkm run -c config.yaml`. Every key is also a flag (half_life is --half-life) and an
 # environment variable (STREAM_WKM_HALF_LIFE). Flags win, then variables, then this file.
-# A commented line shows the default, or an example where there is none.
+# A commented line shows the default, or an example where there is none. docs/choosing.md helps to choose.
 
 ## Fields
 features: [lat, lon]          # names, paths such as geo.lat, or one vector field
-# weight: population          # without it, every event weighs 1
-# time: none                  # the field with each event's time, read only if a setting is a duration
+# weight: minutes             # without it, every event weighs 1
+# time: time                  # the field with each event's time, read only if a setting is a duration
 # time_format: none           # a strptime pattern or a unit, for times that need one
 # clock: event                # or arrival: time each event as it is read
 # format: auto                # or jsonl, csv

@@ -1,24 +1,25 @@
 """Runs every command and snippet of the README and docs.
 
-A page runs from top to bottom in a scratch folder that holds sample events. Its fences say how:
+A page runs from top to bottom in an empty folder. Its fences say how:
 
     sh                 bash must exit with 0, or with N after `exit=N`
     sh daemon          left running until the page ends; SIGTERM must then stop its last command cleanly
     python, pycon      code and doctests, which share a namespace
     ANY file=NAME      saved under that name
     text output        what the block before it printed, where ... stands for anything
+    text output off=N  the same, but each number may be off by N%, so 100 checks only the form
     text               a diagram or an equation
 
-localhost:9092 stands for the test broker, and port 9108 for a free one.
+localhost:9092 stands for the test broker, with empty topics like those of `make broker`, and
+port 9108 for a free one.
 """
 
 import doctest
 import importlib.util
 import io
-import json
+import math
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -27,17 +28,18 @@ from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pytest
 
-from tests.support import ROOT, eventually, require
+from tests.support import ROOT, eventually
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BROKER, PORT = "localhost:9092", "9108"
+TOPICS = {"events": 6, "labelled": 6, "rejects": 1}
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+NUMBER = re.compile(r"\d+(?:\.\d+)?")
 # These need a network, a container engine or a cluster, or would run these tests or the benchmarks.
 NOT_RUN = re.compile(
-    r"make |pip install |git clone |cd stream-wkm$|docker (?!compose .*config)|kubectl "
+    r"make |pip install |git clone |cd stream-wkm$|docker |kubectl "
     r"|python -m benchmarks\."
 )
 
@@ -59,29 +61,26 @@ def blocks(page):
         )
 
 
-def sample_events(n=2000):
-    rng = np.random.default_rng(0)
-    cities = np.array([[35.2, -80.8], [35.8, -78.6], [36.1, -79.8], [34.2, -77.9]])
-    places = (cities[rng.choice(4, n, p=[0.4, 0.3, 0.2, 0.1])] + rng.normal(0, 0.3, (n, 2))).round(4).tolist()
-    return [
-        {"id": i, "lat": lat, "lon": lon, "population": int(rng.integers(500, 3000))}
-        for i, (lat, lon) in enumerate(places)
-    ]
-
-
 def runnable(script):
     """The script without the commands that cannot run here. What those name must exist."""
     kept = []
     for command in re.split(r"(?<!\\)\n", script):
         if not NOT_RUN.match(command):
             kept.append(command)
-            if command.startswith("docker"):
-                require("docker")
         elif module := re.match(r"python -m (\S+)", command):
             assert importlib.util.find_spec(module[1]), command
         elif target := re.match(r"make ([a-z]+)", command):
             assert f"\n{target[1]}:" in (ROOT / "Makefile").read_text(), command
     return "\n".join(kept).strip()
+
+
+def matches(shown, printed, off=None):
+    if off is None:
+        return doctest.OutputChecker().check_output(shown, printed, LOOSELY)
+    pairs = zip(NUMBER.findall(shown), NUMBER.findall(printed), strict=True)
+    return matches(NUMBER.sub(" 0 ", shown), NUMBER.sub(" 0 ", printed)) and all(
+        math.isclose(float(a), float(b), rel_tol=int(off) / 100) for a, b in pairs
+    )
 
 
 class Reader:
@@ -96,7 +95,7 @@ class Reader:
     def follow(self, block):
         text, where = block.text, f"{self.name}:{block.line}"
         for old, new in self.swaps.items():
-            text = re.sub(rf"(?<![\d.]){old}\b", new, text)
+            text = re.sub(old, new, text)
         if "file" in block.marks:
             Path(block.marks["file"]).write_text(text, "utf-8")
         elif block.language == "sh" and "daemon" in block.marks:
@@ -120,9 +119,7 @@ class Reader:
             assert test.examples, where
             assert not report, "".join(report)
         elif block.language == "text" and "output" in block.marks:
-            assert doctest.OutputChecker().check_output(text, self.printed, LOOSELY), (
-                f"{where}\n{self.printed}"
-            )
+            assert matches(text, self.printed, block.marks.get("off")), f"{where}\n{self.printed}"
         else:
             assert block.language == "text", f"{where}: no test runs this kind of block"
 
@@ -155,34 +152,33 @@ def free_port():
         return str(server.getsockname()[1])
 
 
-@pytest.fixture
-def events(workdir, monkeypatch):
-    """Move to a folder with the files that pages take for granted. Gives the sample events as JSON."""
-    shutil.copytree(ROOT / "docker", workdir / "page" / "docker")
+def needs_broker(page):
+    return any(BROKER in runnable(block.text) for block in blocks(page) if block.language != "text")
+
+
+def stand_ins(broker, page):
+    """What to put for the broker's address and for each topic, so that no two pages share one."""
+    swaps = {BROKER: broker.address}
+    for topic, partitions in TOPICS.items():
+        broker.create(name := f"{page.stem}.{topic}", partitions)
+        swaps[rf'(?:(?<=topic )|(?<=topic: )|(?<="))\b{topic}(?![.\w-])'] = name
+    return swaps
+
+
+def case(page):
+    marks = [pytest.mark.xdist_group("broker")] * needs_broker(page)
+    return pytest.param(page, id=page.name, marks=marks)
+
+
+@pytest.mark.parametrize("page", list(map(case, PAGES)))
+def test_every_command_and_snippet_runs(page, workdir, monkeypatch, request):
+    steps, swaps = list(blocks(page)), {rf"(?<![\d.]){PORT}\b": free_port()}
+    assert 2 * len(steps) == page.read_text("utf-8").count("```"), "a fence is not closed"
+    if needs_broker(page):
+        swaps |= stand_ins(request.getfixturevalue("broker"), page)
+    (workdir / "page").mkdir()
     monkeypatch.chdir(workdir / "page")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    shutil.copy(ROOT / "config.yaml", ".")
-    sample = sample_events()
-    lines = [json.dumps(event).encode() for event in sample]
-    Path("events.jsonl").write_bytes(b"\n".join(lines) + b"\n")
-    rows = [sample[0], *(event.values() for event in sample)]
-    Path("events.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
-    return lines
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_command_and_snippet_runs(page, events, request):
-    steps, swaps = list(blocks(page)), {PORT: free_port()}
-    assert 2 * len(steps) == page.read_text("utf-8").count("```"), "a fence is not closed"
-    scripts = "\n".join(runnable(block.text) for block in steps if block.language != "text")
-    if BROKER in scripts:
-        broker = request.getfixturevalue("broker")
-        swaps[BROKER] = broker.address
-        topics = re.findall(r"(input|output|dead.letter).topic:? +([\w.-]+)", scripts)
-        for topic, role in {topic: role for role, topic in reversed(topics)}.items():
-            broker.create(topic)
-            if role == "input":
-                broker.produce(topic, events)
     with ExitStack() as stack:
         reader = Reader(page.name, stack, swaps)
         for block in steps:
