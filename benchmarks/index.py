@@ -37,7 +37,16 @@ def fits():
                 ours = seconds(lambda: model.fit(X))
                 ids = model.report.ids
                 row(
-                    *(kind, f"{n:,}", d, k, mode, f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}x"),
+                    *(
+                        kind,
+                        f"{n:,}",
+                        d,
+                        k,
+                        mode,
+                        f"{ours:.2f} s",
+                        f"{theirs:.2f} s",
+                        f"{theirs / ours:.1f}x",
+                    ),
                     f"{measures.distortion(X, ones, ids) / reference:.3f}",
                     span(measures.loads(ids, ones, k)),
                 )
@@ -46,7 +55,13 @@ def fits():
 def searches():
     columns = "d", "k", "Rows", "`predict_many`", "Ratio to faiss", "`rank_many`, n = 10", "Ratio to faiss"
     table("Beside `IndexFlat.search`", *columns)
-    for d, k, n in (128, 64, 100_000), (128, 4096, 20_000), (384, 256, 50_000), (768, 1024, 10_000), (384, 256, 100):
+    for d, k, n in (
+        (128, 64, 100_000),
+        (128, 4096, 20_000),
+        (384, 256, 50_000),
+        (768, 1024, 10_000),
+        (384, 256, 100),
+    ):
         X = embeddings(np.random.default_rng(d), n + 8 * k, d, "topics")
         model = WeightedKMeans(k, balance="exact").fit(X[n:])
         index, X, repeats, cells = faiss.IndexFlatL2(d), X[:n], 100 if n <= 100 else 3, []
@@ -58,7 +73,15 @@ def searches():
 
 
 def growth():
-    table("Exact `fit` as rows grow (d = 96)", "Rows", "Distinct", "k", "Time", "Memory over the data's", "Loads")
+    table(
+        "Exact `fit` as rows grow (d = 96)",
+        "Rows",
+        "Distinct",
+        "k",
+        "Time",
+        "Memory over the data's",
+        "Loads",
+    )
     for n, copies, k in (250_000, 1, 4096), (1_000_000, 1, 4096), (250_000, 50, 256), (1_000_000, 200, 256):
         rng = np.random.default_rng(0)
         X = embeddings(rng, n // copies, 96, "topics")[rng.permutation(n) % (n // copies)]

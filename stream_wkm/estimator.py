@@ -180,9 +180,8 @@ class WeightedKMeans(base.Clusterer):
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         if not include_attributes:
-            return type(self)(
-                **changed(self._model.params, range(self.n_clusters), new_params or {})[0].as_dict()
-            )
+            params = self._model.params
+            return type(self)(**changed(params, range(params.n_clusters), new_params or {})[0].as_dict())
         clone = type(self).__new__(type(self))
         clone._use(Model.restore(*self._model.export(), self._model.params.metric))
         clone._change(new_params or {})
@@ -197,7 +196,7 @@ class WeightedKMeans(base.Clusterer):
             self.report = state["report"]
 
     def learn_one(self, x: Mapping[Any, float], w: float = 1.0, t: Any = None) -> None:
-        """Learn one event of weight `w` and time `t`. A new key becomes a feature, and a missing one is left out."""
+        """Learn an event of weight `w` and time `t`. A new key becomes a feature; a missing one is skipped."""
         self.learn_predict_one(x, w, t)
 
     def learn_predict_one(self, x: Mapping[Any, float], w: float = 1.0, t: Any = None) -> Any:

@@ -10,7 +10,7 @@ from tests.support import Daemon
 pytest_plugins = ["tests.kafka.fixtures"]
 
 #: Each xdist worker that needs a broker starts its own, since some tests kill it. The tests that use one
-#: mostly wait, so they run side by side, in groups of about equal length. Files not named here are in group 0.
+#: mostly wait, so they run side by side, in groups of about equal length. Other files are in group 0.
 BROKER_GROUPS = {
     "test_exactly_once": 1,
     "test_recovery": 1,

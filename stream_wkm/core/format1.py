@@ -39,6 +39,6 @@ def rows(sampled: np.ndarray) -> np.ndarray:
 
 def tallies(values: np.ndarray) -> np.ndarray:
     """A replica's. They began as the present ones do, and had a fifth sum that is no longer kept."""
-    padded = np.zeros((len(values) // 5, len(TALLY)))
+    padded = np.zeros((len(values) // 5, TALLY.itemsize // 8))
     padded[:, :4] = values.reshape(-1, 5)[:, :4]
     return padded.reshape(-1)

@@ -16,5 +16,7 @@ class Labels(NamedTuple):
 
     @staticmethod
     def blank(n: int, details: bool = False, top: int = 0) -> Labels:
-        extras = (np.empty(n), np.empty(n), np.zeros(n, bool)) if details else (None, None, None)
-        return Labels(np.empty(n, np.int32), *extras, np.empty((n, top), np.int32) if top else None)
+        ids, ranks = np.empty(n, np.int32), np.empty((n, top), np.int32) if top else None
+        if details:
+            return Labels(ids, np.empty(n), np.empty(n), np.zeros(n, bool), ranks)
+        return Labels(ids, ranks=ranks)

@@ -142,11 +142,8 @@ class Model:
                     )
                     before, seeded, far = deepcopy(state.rule), pace["seeded"], pace["far"]
                 # Do not embed far beyond the next review, which may change the scales.
-                rows = X[
-                    row : row
-                    + min(chunk, SEGMENT if state.pending else chunk, max(FEW, pace["due"] - pace["events"]))
-                ]
-                points = state.space.embed(rows)
+                count = min(chunk, SEGMENT if state.pending else n, max(FEW, pace["due"] - pace["events"]))
+                points = state.space.embed(X[row : row + count])
                 taken = self._feed(points, weights[row:], times[row:], labels.ids[row:], n > FEW)
                 if described:  # a point that has just become a centre is measured from itself
                     self._describe(
@@ -171,17 +168,19 @@ class Model:
         return taken
 
     def _attend(self, t: int | None = None) -> None:
-        """Do what the online step stopped for, if anything. `t` is the time of an event that it would not take."""
+        """Do what the online step stopped for, if anything, such as an event at time `t`."""
         state = self.state
         due = state.pace["events"] >= state.pace["due"]
         if due:
             review(state)
-        if (full := state.calendar.is_full(state.pace["events"])) or (t is not None and not due):
+        if state.calendar.is_full(state.pace["events"]):
             with all_or_nothing(*state.parts.window, *state.parts.backlog):
-                state.calendar.turn(state.events) if full else state.calendar.meet(t)
-        if (self._warned or state.pace["peak"] > state.pace["heaviest"] or due) and report.unreachable(
-            state
-        ) != self._warned:
+                state.calendar.turn(state.events)
+        elif t is not None and not due:
+            with all_or_nothing(*state.parts.window, *state.parts.backlog):
+                state.calendar.meet(t)
+        in_doubt = due or self._warned or state.pace["peak"] > state.pace["heaviest"]
+        if in_doubt and report.unreachable(state) != self._warned:
             self.warn_if_unreachable()
 
     def warn_if_unreachable(self) -> None:

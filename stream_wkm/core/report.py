@@ -20,7 +20,11 @@ def unreachable(state: State) -> bool:
     """Whether one event that the model remembers outweighs what any cluster may have."""
     limit = (state.params.max_load or state.parts.backlog.terms[0]["goal"]) * state.targets.max()
     others = state.parts.sample.terms[0]["weight"]
-    return bool(limit and (state.watch["started"] or state.events * state.targets.max() > 8) and state.pace["peak"] > limit * others)
+    return bool(
+        limit
+        and (state.watch["started"] or state.events * state.targets.max() > 8)
+        and state.pace["peak"] > limit * others
+    )
 
 
 def status(state: State) -> Status:
@@ -99,9 +103,9 @@ def _window(state: State, listed: Any) -> WindowStatus:
 def rule(state: State) -> dict[str, Any]:
     """All that decides a prediction, as JSON values.
 
-    A point is the features times `scales` or, for cosine and haversine, a unit vector. Its label is that of the
-    first cluster with the least factor · cost + price. The cost is the squared distance to `center`, which is
-    Manhattan under that metric, and the angle in radians if `arcs`.
+    A point is the features times `scales` or, for cosine and haversine, a unit vector. Its label is that of
+    the first cluster with the least factor · cost + price. The cost is the squared distance to `center`,
+    which is Manhattan under that metric, and the angle in radians if `arcs`.
     """
     space, (centers, gains, prices, metric) = state.space, state.rule
     clusters = zip(

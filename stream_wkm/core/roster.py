@@ -1,4 +1,4 @@
-"""Which clusters there are, under which numbers, and what a change of them moves. This module loads no numba."""
+"""Which clusters there are, under which numbers, and what a change of them moves. It loads no numba."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -56,10 +56,10 @@ def changed(params: Params, numbers: Sequence[int], changes: Mapping[str, Any]) 
         joining = iter(_free([kept[str(name)] for name in names if str(name) in kept], size))
         new = [kept[str(name)] if str(name) in kept else next(joining) for name in names]
     order = sorted(range(size), key=new.__getitem__)
-    shares = roster.shares and [roster.portions[i] for i in order]
-    labels = roster.named and [roster.named[i] for i in order]
+    shares: Any = roster.shares and [roster.portions[i] for i in order]
+    labels: Any = roster.named and [roster.named[i] for i in order]
     if shares and labels and isinstance(changes.get("shares", params.shares), Mapping):
-        shares, labels = dict(zip(labels, shares, strict=True)), None  # type: ignore[assignment]
+        shares, labels = dict(zip(labels, shares, strict=True)), None
     settings = params.as_dict() | dict(changes) | {"n_clusters": size, "shares": shares, "labels": labels}
     if size != params.n_clusters and not isinstance(settings["init"], str) and len(settings["init"]) != size:
         settings["init"] = Params.init

@@ -1,7 +1,7 @@
 """A model as JSON values and plain arrays, and back.
 
 What lasts is stored by name, and always opens. The working state of the controllers is stored beside it as it
-lies in memory, so that a loaded model goes on exactly. If its layout has changed since, it is rebuilt instead.
+lies in memory, so that a loaded model goes on exactly. If its layout has changed since, it is rebuilt.
 """
 
 import hashlib

@@ -64,9 +64,7 @@ class State:
         #: Centres: when the start was over, at the last review, and at the last one that found nothing amiss.
         self.start_centers, self.last_centers, self.calm_centers = np.zeros((3, k, d))
         self.last_factors = np.zeros(k)
-        self.starved = np.zeros(
-            k, np.int64
-        )  # 1 for a cluster that had next to nothing between the last two reviews
+        self.starved = np.zeros(k, np.int64)  # 1 where next to nothing came between the last two reviews
         self.homes = np.full((params.n_clusters - k, d), np.nan)  # of the paused clusters, if they had any
         self.varied = np.zeros(len(features), np.int64)  # when each scale was first measured, or FROZEN
         self.calendar = Calendar(params, self.parts.window, self.parts.backlog, self.targets, self.label_of)
@@ -85,7 +83,7 @@ class State:
         pace["by_time"], pace["half_life"] = (
             (True, durations.micros(life)) if isinstance(life, str) else (False, life)
         )
-        # Closing a mini-batch takes time for each cluster. Only the soft rule is defined by how often that is.
+        # Closing a mini-batch takes time for each cluster. Only the soft rule depends on how often.
         pace["period"] = params.batch_size * (math.ceil(min(8 * k, 4096) / params.batch_size) if exact else 1)
         parts.sample.terms["key"] = np.random.SeedSequence(params.seed).generate_state(1, np.uint64)
         cap, terms = parts.cap.terms[0], parts.backlog.terms[0]
@@ -183,7 +181,8 @@ class State:
         ids: np.ndarray,
         fill: np.ndarray,
     ) -> State:
-        """A copy under other settings. `ids` gives each new id's old one, or -1 for a cluster that starts blank.
+        """A copy under other settings. `ids` gives each new id's old one, or -1 to start blank.
+
         All that has been seen takes the values `fill` for any new features."""
         new, kept, d = State(params, features, numbers), ids >= 0, self.space.dimensions
 

@@ -119,7 +119,7 @@ def test_one_days_ids_are_the_next_days(options, seed):
         model.learn_many(day[start : start + 50_000])
         answers.append(model.predict_many(day[:3000]))
         model.learn_many(night[start : start + 50_000])
-    assert max(map(changed, answers[2:], answers[3:])) <= 0.15
+    assert max(map(changed, answers[2:-1], answers[3:], strict=True)) <= 0.15
 
 
 @pytest.mark.parametrize("options", [{"alpha": 0}, {}, {"balance": "exact"}])

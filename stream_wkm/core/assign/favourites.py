@@ -134,7 +134,7 @@ def _open_groups(
 
 @inline
 def settle(terms: Any, arcs: bool, tile: np.ndarray, spots: np.ndarray, ids: np.ndarray) -> bool:
-    """Give each point its favourite, and its lead. Returns whether no error could have hidden a better one."""
+    """Give each point its favourite and lead. Returns whether no error could have hidden a better one."""
     slack, weight = np.float32(2 * terms.slack), np.float32(2 * terms.error * terms.gain)
     cross = np.float32(2 * terms.rounding * terms.scale)
     curve = np.float32(terms.inverse / (terms.unit * terms.unit) if arcs else 0.0)

@@ -16,9 +16,7 @@ from stream_wkm.core.geometry.space import Space
 from stream_wkm.jit import direct
 from stream_wkm.threads import PROCESSORS
 
-SPARE = (
-    2  # places in the queue beyond the list's own, so that close calls seldom need a look at every cluster
-)
+SPARE = 2  # places in the queue beyond the list's own, so that close calls seldom need a full scan
 
 
 class Shortlist(NamedTuple):

@@ -96,12 +96,12 @@ def screen_tile(points: np.ndarray, first: int, metric: int, screen: Screen, ids
 
 @inline
 def area_of(screen: Screen, t: int) -> float:
-    """What turns a score into the units of this column's bounds. NaN, which rules nothing out, if none hold."""
+    """What turns a score into the units of this column's bounds. If none hold, NaN: it rules nothing out."""
     return screen.notes[0].unit ** 2 if screen.spots[FIRST, t] < np.inf else np.nan
 
 
 def rechecker(price_of: Callable[[Rule, Any, int], float]) -> Callable[..., int]:
-    """Make the exact recheck for prices that are worked out as they are needed, by price_of(rule, terms, i)."""
+    """Make the exact recheck for prices that are worked out as needed, by price_of(rule, terms, i)."""
 
     @inline
     def recheck(

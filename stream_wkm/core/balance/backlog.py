@@ -21,7 +21,7 @@ STRENGTH = 1.3  # the pressure of a backlog as large as its allowance, in typica
 #: A cluster whose demand swings is allowed more, as these powers of its variance over that of chance. Most
 #: of that is for falling short, since filling it out of season spoils it for when its events come back.
 SWING_OVER, SWING_UNDER = 0.125, 0.75
-#: Prices answer to demand, and take over pressure, so many times in the model's memory. More moves more labels.
+#: Prices answer to demand, and take over pressure, so many times in the model's memory. More adds churn.
 AGILITY, TAKEOVER = 5.0, 2.0
 
 # In a window, pressure grows as the square of the backlog over what chance could still undo.
@@ -102,7 +102,7 @@ def count(backlog: Backlog, i: int, w: float) -> None:
 
 @inline
 def relief_for(backlog: Backlog, i: int) -> int:
-    """Where an outlier goes. No cluster is near it, so one that is well ahead hands it to the furthest behind."""
+    """Where an outlier goes. None is near, so a cluster that is well ahead hands it to the last behind."""
     terms, best = backlog.terms[0], i
     if terms.even and pressure(backlog, i) > terms.cost:
         for other in range(len(backlog.clusters)):
@@ -160,9 +160,6 @@ def settle(backlog: Backlog, prices: np.ndarray, events: int, decay: float) -> N
             c.swing += (excess * excess / (due * terms.typical) - c.swing) * 2.0 * part
             c.backlog = (c.backlog if terms.even else max(c.backlog, 0.0)) * (1.0 - part)
         lowest = min(lowest, prices[i])
-    most = terms.cost  # of the pressure is taken over, or one burst would redraw the territory
-    for price in prices:
-        most = max(most, terms.cost + price / 8)
     for i in range(len(prices)):
         prices[i] = max(0.0, prices[i] - (lowest if terms.even or lowest > 0 else 0.0))
     terms.flow = 0.0

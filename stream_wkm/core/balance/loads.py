@@ -8,10 +8,7 @@ from stream_wkm.jit import inline, kernel
 LOAD = np.dtype(
     [
         ("target", float),  # its share of the weight; the targets sum to 1
-        (
-            "count",
-            float,
-        ),  # n: the decayed weight that the rule sent here. A refit sets it to suit the centres
+        ("count", float),  # n: the decayed weight that the rule sent here, or what suits a refit's centres
         ("factor", float),  # s
         ("received", float),  # the decayed weight of the events that were given this label
         ("owed", float),  # what that would be, had the cluster always had exactly its target

@@ -65,8 +65,8 @@ def _in_rounds(
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Returns each row's place on its list, the part of it that is there, and whether the quotas are met.
 
-    Prices that outrun the lists overshoot. So a round may raise them only so far, and that grows or shrinks by
-    how much of its promise the last round kept. The measure is the dual value, which the best prices maximise.
+    Prices that outrun the lists overshoot. So a round may raise them only so far, and that grows or shrinks
+    by how much of its promise the last round kept, in the dual value, which the best prices maximise.
     """
     width, everyone, prices = found.ids.shape[1] - 2, np.arange(len(data)), rule.prices
     floors, scores = (
@@ -110,15 +110,18 @@ def _in_rounds(
 def _at_any_price(
     data: Data, rule: Rule, found: Shortlist, weights: np.ndarray, quotas: Quotas, places: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Meet the quotas, by letting every row go to a cluster that is short. The rule's prices stay as they are."""
+    """Meet the quotas, by letting every row go to a cluster that is short. The rule is not changed."""
     everyone, prices, scout = np.arange(len(data)), rule.prices.copy(), found.ids.shape[1] - 2
     for _ in range(ATTEMPTS):
         ids = found.ids[everyone, places]
-        found.ids[:, -1], found.costs[:, -1] = np.where(places >= scout, ids, NONE), found.costs[everyone, places]
+        found.ids[:, -1], found.costs[:, -1] = (
+            np.where(places >= scout, ids, NONE),
+            found.costs[everyone, places],
+        )
         masses = np.bincount(ids, weights, len(prices))
         short = np.flatnonzero(masses < (quotas.low if (masses < quotas.low).any() else quotas.high))
         if len(short):
-            nearest = data.shortlist(Rule(*(values[short] for values in rule[:3]), rule.metric), 1)
+            nearest = data.shortlist(rule.take(short), 1)
             scouts = short[nearest.ids[:, 0]]
             listed = (found.ids[:, :scout] == scouts[:, None]).any(axis=1) | (found.ids[:, -1] == scouts)
             found.ids[:, scout], found.costs[:, scout] = np.where(listed, NONE, scouts), nearest.costs[:, 0]
@@ -142,7 +145,7 @@ def _listed(
 
 
 def _in_units(weights: np.ndarray, limits: Quotas) -> tuple[np.ndarray, Quotas]:
-    """Where rows weigh alike, quotas are whole numbers of them. Then none is divided, and nothing is rounded."""
+    """Where rows weigh alike, quotas are whole numbers of them. Then none is divided."""
     n = len(weights)
     if weights.min() != weights.max():
         low, aim, high = (shares * weights.sum() for shares in limits[:3])

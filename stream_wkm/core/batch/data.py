@@ -22,7 +22,7 @@ type Piece = tuple[slice, np.ndarray]
 
 
 def in_parts[T](space: Space, n: int, k: int, work: Callable[[Iterator[slice]], T]) -> list[T]:
-    """The work's result for each part of n rows, which it gets a run at a time and measures against k centres."""
+    """The work's result for each part of n rows, which it measures against k centres, a run at a time."""
     d = space.dimensions
     parts = PARTS if n * (k * d + 30 * (d + 4)) >= 2 * THREAD_WORK and not space.function else 1
     chunk = max(512, 4 * k, CHUNK // d)

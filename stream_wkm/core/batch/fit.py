@@ -79,7 +79,7 @@ class Fit:
             self._published(free)
         loads = self.data.masses(self.ids, self.k) / self.data.weights.sum() / aim.targets
         if loads.min() < aim.low or loads.max() > aim.high:
-            # Prices alone give the tightest clusters within limits. No load falls below the soft rule's lowest.
+            # Prices alone give the tightest clusters within limits. No load goes under the soft rule's least.
             low = max(aim.low, loads.min() * (aim.power > 0))
             limited = Aim(aim.targets, self.data.space.cost_metric, 0.0, low, aim.high)
             self._priced(limited, given, self.rule)

@@ -39,8 +39,8 @@ _USED = np.dtype([("nodes", np.int64), ("edges", np.int64)])
 class Quotas(NamedTuple):
     """The weight that each cluster is to hold.
 
-    It may leave its aim, as far as `low` or `high`, rather than have a price beyond ±`give`. With no give, those
-    are simply a least and a greatest size.
+    It may leave its aim, as far as `low` or `high`, rather than have a price beyond ±`give`. With no give,
+    those are simply a least and a greatest size.
     """
 
     low: np.ndarray
@@ -79,8 +79,9 @@ def transport(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Meet the quotas at the least cost, as far as the shortlists allow.
 
-    `prices` is a first guess, and each goes up by `rise` at most. A tie goes to the last place on a list. Returns each point's
-    place, the part of its weight that is there (up to k − 1 are divided), and each cluster's surplus.
+    `prices` is a first guess, and each goes up by `rise` at most. A tie goes to the last place on a list.
+    Returns each point's place, the part of its weight that is there (up to k − 1 are divided), and each
+    cluster's surplus.
     """
     (n, m), k = found.ids.shape, len(prices)
     scores = found.costs if (gains == 1).all() else found.costs * gains[found.ids]
@@ -176,7 +177,7 @@ def _pool_edge(net: _Network, quotas: Quotas, i: int, raising: bool) -> tuple[fl
 def _route(net: _Network, quotas: Quotas, source: int, crumb: float) -> bool:
     """Search for clusters that are short, raise prices so that the ways there are free, and send weight.
 
-    A cluster's search ends at the nearest, or at the pool. The pool's takes in everything, so it serves them all.
+    A cluster's search ends at the nearest, or at the pool. The pool's takes in and serves them all.
     """
     clusters, nodes, prices, pool = net.clusters, net.nodes, net.prices, len(net.prices) - 1
     top, seen, sink, nearest, level = index(net.used[0].nodes), 1, index(NONE), np.inf, 0.0
@@ -301,7 +302,7 @@ def _build(net: _Network, weights: np.ndarray, quotas: Quotas, places: np.ndarra
 
 @helper
 def _loosen(net: _Network) -> None:
-    """Move each price towards the middle of the range that keeps the labels, so that no border lies on a point."""
+    """Move each price inside the range that keeps the labels, so that no border lies on a point."""
     clusters, prices, k = net.clusters, net.prices, len(net.prices) - 1
     for _ in range(24):
         for c in clusters:

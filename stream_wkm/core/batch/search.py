@@ -21,8 +21,8 @@ GIVE = 2.0  # how far prices may move to even out what is only chance, in mean c
 FIRST_ROUNDS, ROUNDS = 12, 2  # of shortlists, at most, for the first labelling of an iteration and the others
 #: What a pass costs under the soft rule and with prices, against one of plain k-means.
 SOFT_PASS, PRICED_PASS = 2, 3
-#: With more clusters and at least so many features, a mode holds more clusters than a shortlist. Even loads are
-#: then found far sooner by sweeps, of this pace at first, than by solving for them.
+#: With more clusters and at least so many features, a mode holds more clusters than a shortlist. Even loads
+#: are then found far sooner by sweeps, of this pace at first, than by solving for them.
 MANY, WIDE, PACE = 48, 8, 1.0
 CALLS = 2e5  # what setting up a pass costs, in multiplications or their like
 _score = attrgetter("score")
@@ -78,12 +78,16 @@ class Search:
         gains = rule.gains.copy() if self.soft else np.ones(self.k)
         rule = Rule(rule.centers.copy(), gains, rule.prices * self.exact, aim.metric)
         if self.exact:
-            return (self._swept if self.by_sweeps and not self.limits.give else self._priced)(rule, steps, data)
+            return (self._swept if self.by_sweeps and not self.limits.give else self._priced)(
+                rule, steps, data
+            )
         if not self.soft:
             return self._lloyd(rule, steps, data)
         for step in range(steps):  # heavier counts take finer steps
             recenter(
-                data, sweeps.by_gains(data, rule, aim.targets, aim.power, 1.0 if step + 1 < steps else 3.0), rule
+                data,
+                sweeps.by_gains(data, rule, aim.targets, aim.power, 1.0 if step + 1 < steps else 3.0),
+                rule,
             )
         for inertia in (3.0, 12.0):  # which leave the centres alone, so that the gains fit them
             sweeps.by_gains(data, rule, aim.targets, aim.power, inertia)
@@ -183,10 +187,12 @@ class Search:
     def _apart(self, plain: Solution) -> Solution | None:
         """The solution, if the points lie in far groups that only chance keeps from holding their shares.
 
-        Evening out the sample's noise across a gap would cost much and gain nothing, so prices are then bounded.
+        Evening out the sample's noise across a gap would cost much for nothing, so prices are then bounded.
         """
         data, targets, exact = self.data, self.aim.targets, self.limits
-        if np.square(plain.masses / plain.masses.sum() / targets - 1).mean() > 0.1 + 3 * self.k / len(plain.ids):
+        if np.square(plain.masses / plain.masses.sum() / targets - 1).mean() > 0.1 + 3 * self.k / len(
+            plain.ids
+        ):
             return None
         variances = targets * np.square(data.weights).sum() / data.weights.sum() ** 2
         self.limits = Quotas(0 * targets, targets, np.ones(self.k), GIVE * plain.cost)
@@ -242,7 +248,7 @@ class Search:
         return best
 
     def _spread(self, plain: Solution, data: Data) -> Rule:
-        """Move the centres of the lightest clusters into the heaviest, which prices would take many steps to do."""
+        """Move the centres of the lightest clusters into the heaviest. Prices would take many steps to."""
         for _ in range(4):
             loads = plain.masses / plain.masses.sum() / self.aim.targets
             order = np.argsort(loads, kind="stable")
@@ -263,19 +269,18 @@ class Search:
 
     def moved(self, solution: Solution, data: Data, movers: np.ndarray, hosts: np.ndarray) -> Rule:
         """The rule with each mover's centre beside its host's, on the same terms."""
-        centers, gains, prices = (values.copy() for values in solution.rule[:3])
+        centers, gains, prices, _ = solution.rule.take(np.arange(self.k))
         centers[movers] = seeding.beside(data, solution.rule, solution.ids, hosts, 0.25, self.rng)
         gains[movers], prices[movers] = gains[hosts], prices[hosts]
         return Rule(centers, gains, prices, self.aim.metric)
 
     def renumber(self, solution: Solution, old: np.ndarray, targets: np.ndarray) -> Solution:
         """Give each centre the id of the old one that it replaces, among those with the same target."""
-        rule, order = solution.rule, np.arange(self.k)
+        rule, order = solution.rule._replace(metric=self.aim.metric), np.arange(self.k)
         for target in np.unique(targets):
             ids = np.flatnonzero(targets == target)
             order[ids] = ids[
                 seeding.match(Data(self.data.space, old[ids], np.ones(len(ids))), rule.centers[ids])
             ]
-        rule = Rule(rule.centers[order], rule.gains[order], rule.prices[order], self.aim.metric)
         ids = np.argsort(order).astype(np.int32)[solution.ids]
-        return Solution(rule, ids, solution.masses[order], solution.cost, solution.score)
+        return Solution(rule.take(order), ids, solution.masses[order], solution.cost, solution.score)

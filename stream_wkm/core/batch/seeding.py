@@ -47,7 +47,7 @@ def plus_plus(data: Data, k: int, rng: np.random.Generator) -> np.ndarray:
 def beside(
     data: Data, rule: Rule, ids: np.ndarray, hosts: np.ndarray, part: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """A new centre for each host, that part of the way to one of its points, which is likelier the further it is."""
+    """A new centre for each host, that part of the way to one of its points, drawn by their errors."""
     errors = data.weights * data.costs(rule.centers, ids)
     order = np.argsort(ids, kind="stable")
     totals, sizes = np.bincount(ids, errors, len(rule.gains)), np.bincount(ids, minlength=len(rule.gains))
@@ -73,7 +73,7 @@ def least_useful(data: Data, rule: Rule, count: int) -> np.ndarray:
 
 
 def match(data: Data, new: np.ndarray) -> np.ndarray:
-    """The order that puts each new centre at the id of an old one, which are the data. Closest pairs go first."""
+    """The order that puts each new centre at the id of an old one, in `data`. Closest pairs go first."""
     order, free = np.full(len(new), -1), np.ones(len(new), bool)
     while len(waiting := np.flatnonzero(order < 0)):
         left, old = np.flatnonzero(free), data.take(waiting)

@@ -1,6 +1,6 @@
 """Balance on a fixed set of points, by moving a cluster's gain or price after every point that it gets.
 
-In many dimensions loads answer so sharply to those that a batch iteration overshoots without end. This cannot.
+In many dimensions loads answer so sharply to those that a batch iteration overshoots without end.
 """
 
 import numpy as np
@@ -69,7 +69,7 @@ def _swept(
 def by_gains(
     data: Data, rule: Rule, targets: np.ndarray, power: float, inertia: float, order: np.ndarray | None = None
 ) -> np.ndarray:
-    """Towards the soft rule's rest, where gainᵢ ∝ loadᵢ^power, from counts of `inertia` times the points' weight.
+    """Towards the soft rule's rest, where gainᵢ ∝ loadᵢ^power, from counts of `inertia` passes.
 
     Points that are not shuffled need an `order` that is.
     """

@@ -26,6 +26,10 @@ class Rule(NamedTuple):
     prices: np.ndarray  # (k,)
     metric: int
 
+    def take(self, ids: np.ndarray) -> Rule:
+        """A copy with these clusters alone."""
+        return Rule(self.centers[ids], self.gains[ids], self.prices[ids], self.metric)
+
 
 @inline
 def norm(points: np.ndarray, row: int, centers: np.ndarray, i: int, absolute: bool) -> float:
@@ -90,7 +94,7 @@ def move_center(rule: Rule, i: int, sums: np.ndarray, weight: float) -> None:
 
 @inline
 def spread_cost(points: np.ndarray, row: int, rule: Rule, given: np.ndarray, i: int) -> float:
-    """The cost as distortion counts it, which on the globe is by the chord. `given` is (n, k) CUSTOM costs."""
+    """The cost as distortion counts it: on the globe, by the chord. `given` is (n, k) CUSTOM costs."""
     if rule.metric == CUSTOM:
         return given[row, i]
     return norm(points, row, rule.centers, i, rule.metric == MANHATTAN)
@@ -109,7 +113,7 @@ def cost(points: np.ndarray, row: int, rule: Rule, given: np.ndarray, i: int) ->
 @helper
 def is_outlier(points: np.ndarray, row: int, rule: Rule, given: np.ndarray, far: float) -> bool:
     """Whether the point is far from every centre, and not only from the one that balance chose."""
-    for i in range(len(rule.gains)):
+    for i in range(len(rule.gains)):  # noqa: SIM110 - numba has no generators
         if spread_cost(points, row, rule, given, i) <= far:
             return False
     return True

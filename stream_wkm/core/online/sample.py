@@ -38,7 +38,7 @@ def new_sample(k: int, d: int) -> Sample:
 
 
 @inline
-def _scrambled(key: int, event: int) -> int:
+def _scrambled(key: int, event: int) -> np.uint64:
     """64 random bits that depend on the seed and the event's position alone (SplitMix64)."""
     bits = key + np.uint64(event) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -75,7 +75,7 @@ def held(sample: Sample, since: float = -np.inf) -> np.ndarray:
 
 
 def refill(sample: Sample, rows: np.ndarray, weight: float, rng: np.random.Generator) -> None:
-    """Make these rows the sample of events of so much weight. A few are repeated to fill it, if they stand for more."""
+    """Make these rows the sample of events of so much weight. A few that stand for more are repeated."""
     size = len(sample.rows)
     total = rows[:, WEIGHT].sum()
     if len(rows) > size or weight > 1.5 * total > 0:

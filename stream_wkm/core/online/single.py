@@ -16,7 +16,7 @@ from stream_wkm.core.online.step import learn_rows
 from stream_wkm.core.params import MAX_WEIGHT
 from stream_wkm.jit import direct, event_kernel, index, inline
 
-#: The event is unusual, or would leave the model in need of attention. Nothing has changed: give it to `Model`.
+#: The event is unusual, or would leave the model in need of attention. Nothing has changed: ask `Model`.
 REFERRED = -1
 
 

@@ -119,7 +119,7 @@ def teach(
     tally: Any,
     sums: np.ndarray,
 ) -> None:
-    """Add an event to its cluster's tally and sum. An outlier, whose cost is given as NaN, pulls on no centre."""
+    """Add an event to its cluster's tally and sum. An outlier, whose cost is NaN, pulls on no centre."""
     tally.mass += w
     tally.squares += w * w
     if not cost <= usual:
@@ -180,7 +180,7 @@ def _learn_tile(
                 count(backlog, label if terms.even else i, w)
             if windowed:
                 parts.window.given[np.uint64(label)].open += true
-            # An event that is diverted or pressed far away teaches its own cluster, or it would drag centres about.
+            # An event that is sent far away teaches its own cluster, or it would drag centres about.
             if pressed and cost > 2.0 * usual:
                 i = _home(points, row, rule, given)
             teach(points, row, rule.centers, i, w, cost, usual, tallies[np.uint64(i)], parts.sums)

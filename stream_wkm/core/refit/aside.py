@@ -8,15 +8,15 @@ from stream_wkm.core.refit.refit import Occasion, Outcome, Refit
 from stream_wkm.core.state import State
 from stream_wkm.threads import in_background
 
-#: The stream simply waits for a refit of less work than this, in the units of `Refit.pass_work`, and for any refit
-#: of a model with fewer values than that in its centres. Those take some tens of milliseconds at most.
+#: The stream simply waits for a refit of less work than this, in the units of `Refit.pass_work`, and for any
+#: refit of a model with fewer values than that in its centres. Those take some tens of milliseconds at most.
 PAUSE, SMALL = 5e7, 8192
 #: The refit is given the events that take 1 / DRAG of its work, and may slow them by as much.
 DRAG = 6
 
 
 class Aside:
-    """No label depends on when the work is done. After a load it is done again, from the same copy of the state."""
+    """No label depends on when the work is done. After a load it is done again, from the same copy."""
 
     def __init__(self, copy: State, occasion: Occasion, ready: int) -> None:
         self.copy, self.occasion, self.ready = copy, occasion, ready
@@ -39,7 +39,7 @@ class Aside:
         return self._future
 
     def keep_pace(self, events: int, seconds: float) -> None:
-        """Wait a little, if the work has fallen behind the events. The latest of those took so many seconds."""
+        """Wait a little, if the work has fallen behind the events. The latest took so many seconds."""
         future, deadline = self._work(), time.perf_counter() + 2 * DRAG * seconds
         passed = (events - self.copy.events) / (self.ready - self.copy.events)
         while not future.done() and (left := deadline - time.perf_counter()) > 0:

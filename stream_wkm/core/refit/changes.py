@@ -1,4 +1,4 @@
-"""New settings for a model that has learnt. Clusters that join, leave or change their shares move borders at once."""
+"""New settings for a model that has learnt. A change of roster or of shares moves borders at once."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -89,7 +89,7 @@ def _rebalance(old: State, new: State, ids: np.ndarray, homes: np.ndarray, steps
     data, far = inliers(new, everything, rng)
     search, was = Search(new.aim, data, rng, 1), everything.labels(old.rule)
 
-    rule = Rule(*(values.copy() for values in new.rule[:3]), new.rule.metric)
+    rule = new.rule.take(np.arange(k))
     returning = (ids < 0) & ~np.isnan(homes).any(axis=1)
     staying = np.flatnonzero(ids >= 0)
     rule.gains[ids < 0] = np.median(rule.gains[staying]) if len(staying) else 1.0
@@ -136,7 +136,7 @@ def _starts(search: Search, rule: Rule, joining: np.ndarray, trials: int) -> lis
     placed = np.setdiff1d(np.arange(k), joining)
     if not len(placed):
         return [search.explore("k-means++").rule]
-    ids = placed[data.labels(Rule(*(values[placed] for values in rule[:3]), rule.metric))].astype(np.int32)
+    ids = placed[data.labels(rule.take(placed))].astype(np.int32)
     errors = np.bincount(ids, data.weights * data.costs(rule.centers, ids), k)
     hosts = np.unique(ids)[np.argsort(-errors[np.unique(ids)], kind="stable")]
     present = Solution(rule, ids, data.masses(ids, k), 0.0, 0.0)

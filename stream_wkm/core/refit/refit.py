@@ -26,8 +26,8 @@ WORK = 8e8  # what one refit may spend, in multiplications or their like
 FEWEST_PASSES, MOST_PASSES = 16, 160
 RESCALE = 1.5  # a scale that is still open is changed once it is off by this factor
 SCALE_EVENTS = 32_000  # after which a feature's scale is frozen
-#: By how much a fit must be better than the model's own centres, polished, or else as they stand. A refit moves
-#: labels, so small gains are not worth it.
+#: By how much a fit must be better than the model's own centres, polished, or else as they stand. A refit
+#: moves labels, so small gains are not worth it.
 BAR, BEHIND = 1.02, 1.08
 STALE = 1.25  # and by how much it may be worse on the latest third of the sample
 
@@ -59,10 +59,10 @@ class Outcome:
 
 
 def due_ratios(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What brings each open scale to a standard deviation of 1, if any is far off. And which could be measured."""
+    """What brings each open scale to a deviation of 1, if any is far off. And which could be measured."""
     ratios, measured = np.ones(state.space.dimensions), np.zeros(len(state.varied), bool)
     if state.space.scaled and (state.varied != FROZEN).any():
-        # A feature that was constant at first is measured on the events since, once there are enough of those.
+        # A feature that was constant at first is measured on the events since, once they are enough.
         rows = rows[np.argsort(rows[:, BORN], kind="stable")]
         points = rows[:, :WEIGHT]
         since = np.logical_or.accumulate(points != points[0])
@@ -94,7 +94,7 @@ def usual_of(state: State, data: Data, rule: Rule, far: float) -> Usual:
 
 
 class Refit:
-    """Reads the state, and changes nothing. Its outcome depends on nothing else, so it can be worked out anywhere."""
+    """Changes nothing. Its outcome depends on the state alone, so it can be worked out anywhere."""
 
     def __init__(self, state: State, occasion: Occasion) -> None:
         self.state, self.occasion = state, occasion
@@ -165,7 +165,7 @@ class Refit:
 
 
 def ballast(state: State, data: Data, rule: Rule) -> float:
-    """The events that the counts should weigh at least, for the soft rule to hold steady around a fitted rule."""
+    """The events that the counts should weigh at least, for the soft rule to hold steady around a fit."""
     params, power, k = state.params, state.aim.power, len(state.targets)
     if not (power > 0 and len(data) >= 8 * k > 8):
         return 0.0

@@ -1,7 +1,7 @@
 """The periodic look at a running model: what is typical of the stream now, and is it time for a refit?
 
-A swing that comes back is not drift. So a change in the stream is only noted at its onset, and is acted on once
-it has lasted for half as long as the stream before it, or for a quarter of a half-life.
+A swing that comes back is not drift. So a change in the stream is only noted at its onset, and is acted on
+once it has lasted for half as long as the stream before it, or for a quarter of a half-life.
 """
 
 import logging
@@ -63,7 +63,7 @@ def take_outcome(state: State, occasion: Occasion, outcome: Outcome | None) -> N
 
 
 def measure(state: State, cost: float, part: float, survey: bool = False) -> None:
-    """Move the typical cost by this part of the way, and update what depends on it and on the typical weight."""
+    """Move the typical cost this part of the way, and update what depends on it or the typical weight."""
     backlog, rule, watch = state.parts.backlog, state.rule, state.watch
     terms, k = backlog.terms[0], len(rule.gains)
     if not terms["unit"]:  # there has been no review yet
@@ -114,9 +114,7 @@ def _look(state: State) -> Occasion | None:
         watch["planned"] = events + int(
             (GROWTH - 1) * max(min(age, events), GROWTH * size * watch["started"])
         )
-        if (
-            occasion == Occasion.CHANGED
-        ):  # it may yet prove to be a swing, which a fit of both sides will serve
+        if occasion == Occasion.CHANGED:  # it may yet prove a swing, which a fit of both sides will serve
             watch["planned"] = events + 2 * (events - watch["onset"])
         if not watch["started"] and 2 * watch["planned"] > size:
             watch["planned"] = max(size, events + events // 8)
@@ -168,9 +166,7 @@ def _occasion(state: State, tallies: np.ndarray, elapsed: int) -> Occasion | Non
     if watch["onset"]:
         lasted = events - watch["onset"] >= LASTING * watch["onset"]
         if lasted or state.pace["halvings"] - watch["onset_halvings"] >= LASTING_HALF_LIVES:
-            watch["strays"] = min(
-                strays, 0.25
-            )  # if the refit finds nothing better, this is how the stream is
+            watch["strays"] = min(strays, 0.25)  # if the refit finds nothing better, the stream is like this
             return Occasion.CHANGED
         if far and _outlying(state) > real:
             watch["answered"] = 1

@@ -116,7 +116,7 @@ def _offer_rows(sample: Sample, rows: np.ndarray, event: int) -> None:
 
 
 def _learn(state: State, reports: list[tuple[Report, float]], events: int) -> None:
-    """Close a mini-batch of these weighted reports, however much more than full it is, and review if that is due."""
+    """Close a mini-batch of these weighted reports, however overfull it is, and review if that is due."""
     parts, pace, params = state.parts, state.pace, state.params
     batch, terms, backlog = parts.tallies[OPEN], parts.backlog.terms[0], parts.backlog.clusters
     for report, scale in reports:

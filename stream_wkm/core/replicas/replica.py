@@ -223,7 +223,7 @@ class Replica:
             self._take_features(model.features)
             if not model.features:
                 model.add_features(own.features)
-            # The sample is not published. What is here, less any events that were taken back, saves refilling it.
+            # The sample is not published. What is here, less events taken back, saves refilling it.
             rows, kept = sample.held(own.state.parts.sample), model.state.parts.sample
             rows = rows[rows[:, sample.BORN] < model.events]
             if len(rows) and np.array_equal(own.state.space.scales, model.state.space.scales):

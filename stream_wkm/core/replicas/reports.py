@@ -34,17 +34,14 @@ class Report:
     rows: np.ndarray  # sampled events, as in a sample
 
     def __add__(self, later: Report) -> Report:
-        sums = {
-            "events": self.events + later.events,
-            "rows": np.vstack([self.rows, later.rows]),
-            "seen": self.seen,
-        }
+        rows = np.vstack([self.rows, later.rows])
+        both = replace(later, events=self.events + later.events, rows=rows, seen=self.seen)
         if self.epoch != later.epoch or self.epoch < 0:
-            return replace(later, epoch=-1, **sums)
+            return replace(both, epoch=-1)
         tallies = (self.tallies.view(float) + later.tallies.view(float)).view(TALLY)
         pull = later.tallies["mass"] / np.maximum(tallies["mass"], 1e-300)
         means = self.means * (1 - pull[:, None]) + later.means * pull[:, None]
-        return replace(later, tallies=tallies, means=means, relief=self.relief + later.relief, **sums)
+        return replace(both, tallies=tallies, means=means, relief=self.relief + later.relief)
 
     def thinned(self, count: int, rng: np.random.Generator) -> Report:
         if len(self.rows) <= count:
