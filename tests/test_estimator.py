@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from river import checks, metrics, preprocessing
+from river import checks, compose, metrics, preprocessing
 from river.checks import common
 
 import stream_wkm.estimator
@@ -53,6 +53,23 @@ def test_it_ends_a_pipeline_one_event_or_many_at_a_time():
     pipeline.learn_many(FRAME[300:])
     assert pipeline.predict_many(FRAME[:50]).tolist() == [pipeline.predict_one(x) for x in EVENTS[:50]]
     assert sum(pipeline["WeightedKMeans"].counts.values()) == pytest.approx(2300, rel=0.01)
+
+
+def test_a_pipeline_of_transformers_gets_labels_under_the_cap_and_the_window():
+    """The recipe: a whole pipeline would call `predict_one`, which knows of neither."""
+    rush = FRAME.nlargest(400, "x").to_dict("records")
+
+    def counts(**options):
+        prepare = compose.Select("x", "y") | preprocessing.StandardScaler()
+        model, labels = WeightedKMeans(4, **options), []
+        for x in EVENTS + rush:
+            prepare.learn_one(x)
+            labels.append(model.learn_predict_one(prepare.transform_one(x)))
+        return np.bincount(labels[-len(rush) :])
+
+    assert counts().max() > 150
+    assert counts(max_load=1.1, burst=8).max() <= 110 + 8 + 1
+    assert counts(window=len(rush)).max() < 120
 
 
 def test_silhouette_works_from_the_first_event():

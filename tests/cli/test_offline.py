@@ -1,4 +1,4 @@
-"""fit, predict, inspect, plot and demo."""
+"""fit, predict, inspect and plot."""
 
 import json
 import re
@@ -105,12 +105,6 @@ def test_plot_writes_the_kind_of_image_that_is_named(cli, fitted):
     cli("plot state -o clusters.png --start-centers")
     assert Path("clusters.png").read_bytes().startswith(b"\x89PNG")
     assert "ends in .png" in cli("plot state -o clusters.doc", code=2).stderr
-
-
-def test_the_demo_shows_balance_improving(cli):
-    plain, soft, exact = map(float, re.findall(r"highest load ([\d.]+)", cli("demo").stdout))
-    assert plain > 1.25 > soft > exact
-    assert exact <= 1.02
 
 
 def test_fit_needs_some_weight(cli):
