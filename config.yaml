@@ -78,4 +78,4 @@ n_clusters: 8
 # max_iter: 200
 # tol: none                   # none chooses by the size of the job
 # n_init: none                # the same
-# min_load: 0.9               # the least load over target
+# min_load: 0.9               # the least load over target, beside max_load

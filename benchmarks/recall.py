@@ -56,7 +56,11 @@ def embed(texts):
     for length in np.unique(lengths):  # so that no batch needs padding
         for rows in map(list, batched(np.flatnonzero(lengths == length), 32, strict=False)):
             ids = np.array([tokens[i] for i in rows], np.int64)
-            feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+            feed = {
+                "input_ids": ids,
+                "attention_mask": np.ones_like(ids),
+                "token_type_ids": np.zeros_like(ids),
+            }
             vectors[rows] = encoder.run(None, feed)[0].mean(axis=1)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
@@ -100,7 +104,11 @@ def main():
     table(title, "Method", "Largest shard", *map(str, SEARCHED))
     for name, method in methods.items():
         largest, *figures = np.mean([judge(*method(seed), nearest) for seed in SEEDS], axis=0)
-        row(name, f"{largest:.2f}", *(f"{found:.0%} ({read:.1%})" for found, read in np.reshape(figures, (-1, 2))))
+        row(
+            name,
+            f"{largest:.2f}",
+            *(f"{found:.0%} ({read:.1%})" for found, read in np.reshape(figures, (-1, 2))),
+        )
 
 
 if __name__ == "__main__":
