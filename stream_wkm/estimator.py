@@ -196,7 +196,7 @@ class WeightedKMeans(base.Clusterer):
             self.report = state["report"]
 
     def learn_one(self, x: Mapping[Any, float], w: float = 1.0, t: Any = None) -> None:
-        """Learn an event of weight `w` and time `t`. A new key becomes a feature; a missing one is skipped."""
+        """Learn an event of weight `w` at time `t`. New keys become features; missing ones are left out."""
         self.learn_predict_one(x, w, t)
 
     def learn_predict_one(self, x: Mapping[Any, float], w: float = 1.0, t: Any = None) -> Any:

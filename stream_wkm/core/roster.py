@@ -60,7 +60,8 @@ def changed(params: Params, numbers: Sequence[int], changes: Mapping[str, Any]) 
     labels: Any = roster.named and [roster.named[i] for i in order]
     if shares and labels and isinstance(changes.get("shares", params.shares), Mapping):
         shares, labels = dict(zip(labels, shares, strict=True)), None
-    settings = params.as_dict() | dict(changes) | {"n_clusters": size, "shares": shares, "labels": labels}
+    settings: dict[str, Any] = params.as_dict() | dict(changes)
+    settings |= {"n_clusters": size, "shares": shares, "labels": labels}
     if size != params.n_clusters and not isinstance(settings["init"], str) and len(settings["init"]) != size:
         settings["init"] = Params.init
     if "window_start" not in changes and isinstance(settings["window"], int):
