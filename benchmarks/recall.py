@@ -104,11 +104,8 @@ def main():
     table(title, "Method", "Largest shard", *map(str, SEARCHED))
     for name, method in methods.items():
         largest, *figures = np.mean([judge(*method(seed), nearest) for seed in SEEDS], axis=0)
-        row(
-            name,
-            f"{largest:.2f}",
-            *(f"{found:.0%} ({read:.1%})" for found, read in np.reshape(figures, (-1, 2))),
-        )
+        cells = (f"{found:.0%} ({read:.1%})" for found, read in np.reshape(figures, (-1, 2)))
+        row(name, f"{largest:.2f}", *cells)
 
 
 if __name__ == "__main__":
