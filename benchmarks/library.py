@@ -1,6 +1,6 @@
 """The speed of `WeightedKMeans` beside its peers, in one run.
 
-python -m benchmarks.library [--scale 1.0] [--only many,one,predict,modes,scaling,limits]
+python -m benchmarks.library [--scale 1.0] [--only many,one,predict,modes,scaling]
 
 Each peer gets the better of one thread and all threads. Unless a column says otherwise, a model starts empty,
 so its time includes seeding and the refits of the start. Kernels are compiled beforehand.
@@ -16,7 +16,6 @@ import pandas as pd
 import polars as pl
 from river.cluster import KMeans as RiverKMeans
 from sklearn.cluster import MiniBatchKMeans
-from threadpoolctl import threadpool_limits
 
 from benchmarks.report import at_best_threads, row, seconds, table
 from benchmarks.streams import mixture
@@ -163,55 +162,17 @@ def modes(scale):
 
 
 def scaling(scale):
-    table(
-        "Time against length, and the longest call (d = 16, k = 32)",
-        "Balance",
-        "Events",
-        "Time per event",
-        "Longest call",
-    )
+    table("Time against the length of the stream (d = 16, k = 32)", "Balance", "Events", "Time per event")
     calls = calls_of(data(16, 32, 300_000), "array")
     for balance in ("soft", "exact"):
         learn_calls(WeightedKMeans(32, balance=balance), calls, 20)
         for count in (int(scale * 5000), int(scale * 50_000)):
-            model = WeightedKMeans(32, balance=balance)
-            times = [seconds(lambda: model.learn_predict_many(X), 1) for X in islice(cycle(calls), count)]
-            row(
-                balance,
-                f"{count * CALL / 1e6:.1f}M",
-                f"{np.mean(times) / CALL * 1e9:.0f} ns",
-                f"{max(times) * 1e3:.0f} ms",
-            )
-
-
-def limits(scale):
-    table(
-        "Labelling on one core, beside the float32 matrix product alone",
-        "d",
-        "k",
-        "Labels",
-        "BLAS product",
-        "Share of the limit",
-    )
-    for d, k in [(2, 8), (16, 32), (128, 64), (768, 256), (1536, 64), (8, 4096)]:
-        X = data(d, k, max(k, 2048), np.float32)
-        centers, products = X[:k].copy(), np.empty((256, k), np.float32)
-        model = WeightedKMeans(k, init=centers)
-        model.learn_many(X[:1])
-        space, rule = model._model.learner.space, model._model.learner.state.rule
-        ours = seconds(lambda: space.assign(X, rule), 20)
-        with threadpool_limits(1):
-            limit = seconds(
-                lambda: [
-                    np.matmul(X[at : at + 256], centers.T, out=products) for at in range(0, len(X), 256)
-                ],
-                20,
-            )
-        row(d, k, rate(len(X), ours), rate(len(X), limit), f"{limit / ours:.2f}")
+            elapsed = seconds(lambda: learn_calls(WeightedKMeans(32, balance=balance), calls, count), 1)
+            row(balance, f"{count * CALL / 1e6:.1f}M", f"{elapsed / count / CALL * 1e9:.0f} ns")
 
 
 def main():
-    parts = {part.__name__: part for part in (many, one, predict, modes, scaling, limits)}
+    parts = {part.__name__: part for part in (many, one, predict, modes, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of events")
     parser.add_argument("--only", default=",".join(parts))

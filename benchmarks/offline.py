@@ -10,12 +10,8 @@ from k_means_constrained import KMeansConstrained
 from sklearn.cluster import KMeans
 
 from benchmarks import measures, streams
-from benchmarks.report import at_best_threads, row, seconds, table
+from benchmarks.report import at_best_threads, row, seconds, span, table
 from stream_wkm import WeightedKMeans
-
-
-def span(loads):
-    return f"{loads.min():.3f} to {loads.max():.3f}"
 
 
 def plain():
@@ -65,14 +61,14 @@ def main():
         )
 
     try:
-        census = streams.table("census_2020.csv.gz", ["lat", "lon", "population", "state"])
+        census = streams.table("census_2020.csv.gz")[["lat", "lon", "population", "state"]].to_numpy(float)
     except streams.NoData as reason:
         print(f"\nThe census is skipped: {reason}")
         return
     table("Districts of equal population", "Area", "Block groups", "Districts", "Time", "Loads")
     for name, rows, k in (("North Carolina", census[census[:, 3] == 37], 14), ("all states", census, 50)):
         model = WeightedKMeans(k, balance="exact", metric="haversine")
-        elapsed = seconds(lambda: model.fit(rows[:, :2], rows[:, 2]), 2)
+        elapsed = seconds(lambda: model.fit(rows[:, :2], w=rows[:, 2]), 2)
         loads = measures.loads(model.predict_many(rows[:, :2]), rows[:, 2], k)
         row(name, f"{len(rows):,}", k, f"{elapsed:.2f} s", span(loads))
 

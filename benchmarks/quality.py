@@ -2,47 +2,27 @@
 
 python -m benchmarks.quality [--only NAME,...] [--seed 0] [--unseen 40]
 
-The references are fitted to the second half of each stream, which is the half that is judged. Plain k-means
-is scikit-learn's best of three. Balanced k-means is Lloyd's with optimal-transport assignment: POT finds the
-best of three starts on 8,000 of the events, and our exact solver, which the tests check against a linear
-program, carries that on over all of them.
+The second half of each stream is judged, against the fits of `references.py`.
 """
 
 import argparse
 from functools import partial
 
 import numpy as np
-import ot
 from river.cluster import KMeans as RiverKMeans
-from sklearn.cluster import KMeans, MiniBatchKMeans, kmeans_plusplus
+from sklearn.cluster import MiniBatchKMeans
 
-from benchmarks import measures, streams
+from benchmarks import measures, references, streams
 from benchmarks.report import row, table
 from stream_wkm import WeightedKMeans
 
 MODES = {"α = 0": {"alpha": 0}, "soft": {}, "exact": {"balance": "exact"}, "soft, cap 1.1": {"max_load": 1.1}}
 
 
-def transport_lloyd(points, centers):
-    n, k, cost = len(points), len(centers), np.inf
-    for _ in range(30):
-        costs = ot.dist(points, centers)
-        plan = ot.emd(np.full(n, 1 / n), np.full(k, 1 / k), costs, numItermax=10**7)
-        before, cost, centers = cost, (plan * costs).sum(), plan.T @ points * k
-        if cost > 0.9995 * before:
-            break
-    return cost, centers
-
-
-def references(stream):
-    half, k, rng = len(stream.X) // 2, stream.k, np.random.default_rng(0)
+def reference_distortions(stream):
+    half, (plain, balanced) = len(stream.X) // 2, references.fits(stream)
     points, weights = stream.points[half:], stream.weights[half:]
-    plain = KMeans(k, n_init=3, random_state=0).fit(points, sample_weight=weights)
-    some = points[rng.choice(len(points), 8000, p=weights / weights.sum())]
-    starts = plain.cluster_centers_, kmeans_plusplus(some, k, random_state=1)[0], some[:k]
-    _, centers = min(map(partial(transport_lloyd, some), starts), key=lambda found: found[0])
-    balanced = WeightedKMeans(k, balance="exact", init=centers).fit(points, weights, max_iter=20).report.ids
-    return [measures.distortion(points, weights, ids) for ids in (plain.labels_, balanced)]
+    return [measures.distortion(points, weights, ids) for ids in (plain.labels_, balanced.report.ids)]
 
 
 def ours(stream, settings):
@@ -103,12 +83,9 @@ def listed(names, seed):
         "Diverted",
     )
     for name in names:
-        try:
-            stream = streams.STREAMS[name](np.random.default_rng(seed))
-        except streams.NoData as reason:
-            row(name, f"skipped: {reason}", *[""] * 5)
+        if not (stream := streams.load(name, seed)):
             continue
-        plain, balanced = references(stream)
+        plain, balanced = reference_distortions(stream)
         for mode, settings in MODES.items():
             quality, diverted = ours(stream, settings)
             row(name, mode, *cells(quality, plain if mode == "α = 0" else balanced), f"{diverted:.1%}")
@@ -133,7 +110,7 @@ def unseen(count, seed):
             spread=spread,
             decay=rng.choice([0, 0.5, 1]),
         )
-        plain, balanced = references(stream)
+        plain, balanced = reference_distortions(stream)
         (free, _), (soft, _), (exact, _), (_, diverted) = (
             ours(stream, settings) for settings in MODES.values()
         )

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -221,3 +222,12 @@ STREAMS = {
     "sudden drift, half-life 20,000": lambda rng: sudden(rng, half_life=20_000),
     "gradual drift": gradual,
 }
+
+
+def load(name, seed=0):
+    """The stream, or None if its data is not here."""
+    try:
+        return STREAMS[name](np.random.default_rng(seed))
+    except NoData as reason:
+        print(f"{name} is skipped: {reason}", file=sys.stderr)
+        return None

@@ -86,7 +86,7 @@ def test_packing_is_left_off_where_it_cannot_tell_clusters_apart(gap, given_up):
     assert ids.tolist() == space.costs(X[100:], X[:100]).argmin(axis=1).tolist()
 
 
-@pytest.mark.parametrize("reach", [0.001, 0.1, 1])
+@pytest.mark.parametrize("reach", [0.001, 0.1, 1.0])
 def test_the_screen_allows_for_arcs_being_longer_than_chords(reach):
     rng = np.random.default_rng(0)
     X, centers, factors = (

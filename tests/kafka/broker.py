@@ -4,6 +4,7 @@ import argparse
 import base64
 import contextlib
 import hashlib
+import itertools
 import os
 import shutil
 import signal
@@ -21,6 +22,7 @@ POM = Path(__file__).with_name("pom.xml")
 CACHE = Path(__file__).parents[2] / ".cache" / "kafka"
 #: A JVM that starts quickly and stays small, at the price of peak speed.
 LIGHT = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m")
+PORTS = itertools.count(12_000 + os.getpid() % 190 * 100)
 
 SETTINGS = {
     "process.roles": "broker,controller",
@@ -80,8 +82,10 @@ def java(main, *arguments, flags=LIGHT):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """One that the system hands to no outgoing connection, and that no other test worker will choose."""
+    for port in PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class Broker:
