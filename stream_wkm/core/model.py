@@ -159,12 +159,12 @@ class Model:
     def _feed(
         self, points: np.ndarray, weights: np.ndarray, times: np.ndarray, ids: np.ndarray, screened: bool
     ) -> int:
-        state, (screen, scratch), began = self.state, self._work, time.perf_counter()
+        state, (screen, scratch), began = self.state, self._work, time.thread_time()
         given = state.space.given(points, state.rule.centers)
         arguments = state.parts, screen if screened else None, scratch, points, weights, times, given, ids
         taken = direct(learn_rows, (points.itemsize, screened), arguments)(*arguments)
         if state.pending:
-            state.pending.keep_pace(state.events, time.perf_counter() - began)
+            state.pending.keep_pace(time.thread_time() - began)
         return taken
 
     def _attend(self, t: int | None = None) -> None:

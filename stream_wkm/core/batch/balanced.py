@@ -30,12 +30,14 @@ def balanced(
     rounds: int = 1,
     width: int = WIDTH,
     final: bool = False,
+    rise: float = RISE,
+    slack: float = 0.0,
 ) -> Labelling:
     """Label the points, given limits on each cluster's share, and set the rule's prices to match.
 
     Each round solves the problem on shortlists, and renews those that the new prices have outrun. Labels from
     `before` stay on the lists. If the rounds run out, loads may be off, unless the labelling is `final`. That
-    also divides no row.
+    also divides no row. A load may miss its limits by `slack`, where that saves a round.
     """
     k, everyone = len(rule.gains), np.arange(len(data))
     weights, quotas = _in_units(data.weights, limits)
@@ -43,7 +45,7 @@ def balanced(
     found = _listed(data, rule, width, before, rng)
     settled = False
     if width < k:
-        places, parts, settled = _in_rounds(data, rule, found, weights, quotas, rng, rounds, final)
+        places, parts, settled = _in_rounds(data, rule, found, weights, quotas, rng, rounds, final, rise, slack)
     if width == k:
         places, parts, _ = transport(found, rule.gains, weights, quotas, rule.prices, loosen=final)
     elif final and not settled:
@@ -62,6 +64,8 @@ def _in_rounds(
     rng: np.random.Generator,
     rounds: int,
     loosen: bool,
+    rise: float,
+    slack: float,
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Returns each row's place on its list, the part of it that is there, and whether the quotas are met.
 
@@ -74,7 +78,7 @@ def _in_rounds(
         found.scores(rule, 0),
     )  # no cluster left off is under its floor
     ranges = np.sort((floors - scores)[:: 1 + len(data) // 256])
-    rise = RISE * float(ranges[len(ranges) // 2] or ranges[-1] or np.inf)
+    rise *= float(ranges[len(ranges) // 2] or ranges[-1] or np.inf)
     value = (weights * scores).sum() - quotas.charge(prices)
     for left in reversed(range(rounds)):
         old = prices.copy()
@@ -89,8 +93,16 @@ def _in_rounds(
         fresh = _listed(data.take(doubtful), rule, width, ids[doubtful], rng)
         promised = (weights * scores).sum() - quotas.charge(prices) - value
         regrets = scores[doubtful] - fresh.scores(rule, 0)
-        if not stuck.any() and (regrets <= 1e-9 * np.abs(scores[doubtful])).all():
+        torn = regrets > 1e-9 * np.abs(scores[doubtful])
+        if not (stuck.any() or torn.any()):
             break
+        if slack:
+            answers = ids.copy()
+            answers[doubtful[torn]] = fresh.ids[torn, 0]
+            if quotas.miss(np.bincount(answers, weights, len(prices))) <= slack:
+                rows = doubtful[torn]
+                found.ids[rows], found.costs[rows], places[rows] = fresh.ids[torn], fresh.costs[torn], 0
+                return places, np.ones(len(data)), True
         lost, blur = (weights[doubtful] * regrets).sum(), 1e-9 * abs(value)
         if lost > promised + blur:
             rise, prices[:] = min(rise, np.ptp(prices - old)) / 4, old
@@ -166,8 +178,7 @@ def _undivided(
     best, least = places, np.inf
     for _ in range(PINNINGS):
         ids = found.ids[everyone, places]
-        masses = np.bincount(ids, weights, k)
-        miss = (np.maximum(masses - quotas.high, quotas.low - masses) / np.maximum(quotas.aim, 1e-300)).max()
+        miss = quotas.miss(np.bincount(ids, weights, k))
         if miss < least:
             best, least = places, miss
         divided = np.flatnonzero(

@@ -9,12 +9,13 @@ import numpy as np
 from stream_wkm.core.assign.points import Shortlist, best, shortlist
 from stream_wkm.core.geometry.distance import Rule, is_outlier, move_center, pull, spread_cost
 from stream_wkm.core.geometry.space import Space
-from stream_wkm.core.online.sample import draw
+from stream_wkm.core.online.sample import draw, spaced
 from stream_wkm.jit import index, kernel
 from stream_wkm.threads import side_by_side
 
 CHUNK = 2**17  # values embedded at a time, so that they are still in cache when they are used
 THREAD_WORK = 10_000_000  # the multiplications, roughly, that are worth starting a thread for
+GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread most evenly around a circle
 PARTS = 4  # into which a large pass is cut. Sums are taken part by part, so it is the same on every machine
 
 #: Some rows, and their points.
@@ -55,9 +56,19 @@ class Data:
             self, rows=self.space.embed(taken) if self.raw else taken, weights=self.weights[rows], raw=False
         )
 
-    def drawn(self, count: int, rng: np.random.Generator) -> Data:
-        """So many points of equal weight, in random order, that stand for them all."""
-        some = self.take(draw(self.weights, count, rng))
+    def drawn(self, count: int, rng: np.random.Generator, groups: np.ndarray | None = None) -> Data:
+        """So many points of equal weight that stand for them all, in random order.
+
+        With a number for each row's group, they take turns so that any run of them holds each in proportion.
+        """
+        if groups is None:
+            rows = draw(self.weights, count, rng)
+        else:
+            order = np.argsort(groups.astype(np.uint16), kind="stable")
+            turns = np.argsort(np.arange(count) * GOLDEN % 1, kind="stable")
+            rows = np.empty(count, np.intp)
+            rows[turns] = order[spaced(self.weights[order], count, rng)]
+        some = self.take(rows)
         return replace(some, weights=np.full(count, self.weights.sum() / count))
 
     def over[T](self, k: int, work: Callable[[Iterator[Piece]], T]) -> list[T]:

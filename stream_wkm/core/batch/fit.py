@@ -8,9 +8,9 @@ import numpy as np
 
 from stream_wkm.core.balance.loads import LOAD, resting_loads, update_factors
 from stream_wkm.core.batch import sweeps
-from stream_wkm.core.batch.balanced import balanced
+from stream_wkm.core.batch.balanced import RISE, balanced
 from stream_wkm.core.batch.data import Data, recenter
-from stream_wkm.core.batch.search import PACE, Aim, Search, Solution
+from stream_wkm.core.batch.search import Aim, Search, Solution
 from stream_wkm.core.geometry.distance import Rule
 from stream_wkm.core.params import Params
 
@@ -19,7 +19,13 @@ LARGE = 5e8
 TOLERANCE, LARGE_TOLERANCE = 1e-4, 4e-3
 RESTARTS, PASSES, LARGE_PASSES = 4, 100, 16
 GROWTH = 4  # of the rows, from one stage to the next
-ROUNDS, LARGE_ROUNDS = 60, 3  # of shortlists, at most, in which the last labelling must agree with its prices
+#: Rows a cluster that are enough to anneal on. And for each sweep, how far a row raises its cluster's price, in
+#: typical costs, and whether the centres then move. More sweeps save rounds of the exact solver.
+ANNEALED = 64
+ANNEALING = (0.012, True), (0.025, True), (0.025, True), (0.007, True), (0.0015, False)
+NEAR_ENOUGH = 0.008  # the most by which exact loads may be off in a large job
+NEAR = 0.5  # the first rise of prices that have been annealed
+ROUNDS = 60  # of shortlists, at most, in which the last labelling must agree with its prices
 HARDENING = 1.12  # the soft rule's counts grow heavier by this at each iteration, so that no cycle lasts
 
 
@@ -62,7 +68,7 @@ class Fit:
         self.restarts = effort.n_init or (1 if self.large else RESTARTS)
         self.loads = np.zeros(self.k, LOAD)
         self.loads["target"], self.loads["factor"] = aim.targets, 1 / self.k
-        self.iterations, self.converged, self._ticks, self._by_sweeps = 0, False, 0, False
+        self.iterations, self.converged, self._ticks = 0, False, 0
 
     def run(self, given: np.ndarray | None) -> None:
         """Fit from these centres, or from the best of several searches."""
@@ -91,7 +97,6 @@ class Fit:
     def _search(self, aim: Aim, *starts: Rule) -> Solution:
         passes = LARGE_PASSES if self.large or self.data.space.function else PASSES
         search = Search(aim, self.sample, self.rng, passes * self.restarts)
-        self._by_sweeps = search.by_sweeps
         found = [search.polish(rule, 6) for rule in starts]
         for restart in range(self.restarts):
             found.append(search.explore(str(self.params.init), (restart + 1) / self.restarts))
@@ -137,26 +142,45 @@ class Fit:
 
     def _priced(self, aim: Aim, given: np.ndarray | None, *starts: Rule) -> None:
         """Lloyd's iteration, with labels that keep loads within the aim's limits."""
-        limits, stages = aim.limits, self._stages()
+        limits, rise, before = aim.limits, RISE, None
         rounds, width = (4, 4) if self.large else (12, 5)
-        if given is None:
-            self.rule = self._search(aim, *starts).rule
-        else:
-            self.rule = Search(aim, self.sample, self.rng, 1).judge(self.data.space.plain_rule(given)).rule
-            for stage in stages:  # prices are found sooner on fewer rows
-                balanced(stage, self.rule, limits, self.rng, rounds=rounds)
 
         def label(data: Data, before: np.ndarray | None) -> np.ndarray:
-            if self._by_sweeps and data is not self.data:
-                return sweeps.by_prices(data, self.rule, aim.targets, PACE / 4)
-            return balanced(data, self.rule, limits, self.rng, before, rounds, width).ids
+            return balanced(data, self.rule, limits, self.rng, before, rounds, width, rise=rise).ids
 
-        before = self._descend(label, stages if given is None else [])
-        last = LARGE_ROUNDS if self.large else ROUNDS
-        self.ids = balanced(self.data, self.rule, limits, self.rng, before, last, width, final=True).ids
+        if given is not None:
+            self.rule = Search(aim, self.sample, self.rng, 1).judge(self.data.space.plain_rule(given)).rule
+            for stage in self._stages():  # prices are found sooner on fewer rows
+                label(stage, None)
+            before = self._iterate(label, self.data)
+        else:
+            self.rule = self._search(aim, *starts).rule
+            if not aim.by_sweeps(self.data):
+                before = self._descend(label, self._stages())
+            else:
+                self._anneal()
+                rise = NEAR
+                if self.tol < LARGE_TOLERANCE:
+                    before = self._iterate(label, self.data)
+        slack = min(2 * self.tol, NEAR_ENOUGH) * (self.large and aim.low == aim.high)
+        self.ids = balanced(self.data, self.rule, limits, self.rng, before, ROUNDS, width, True, rise, slack).ids
         self.rule.prices[:] -= self.rule.prices.min()
         self.loads["count"] = self.aim.targets * self.data.weights.sum()  # which keeps the gains at 1
         self.loads["received"] = self.data.masses(self.ids, self.k)
+
+    def _anneal(self) -> None:
+        """Bring centres and prices near their best by sweeps, on a sample that holds each cluster in proportion.
+
+        A price that must bridge a gap between modes answers only to a slight excess, which chance would hide.
+        """
+        n, rule = len(self.data), self.rule
+        count = min(n, max(n // 4, ANNEALED * self.k))
+        stage = self.data.drawn(count, self.rng, self.data.labels(rule))
+        for step, moving in ANNEALING:
+            ids = sweeps.by_prices(stage, rule, self.aim.targets, step * count / self.k)
+            if moving:
+                recenter(stage, ids, rule)
+        self.iterations, self.converged = int(self.tol >= LARGE_TOLERANCE), True
 
     def _steadily(self) -> None:
         """Reach a resting point of the soft rule by updating the factors after every row."""

@@ -12,18 +12,20 @@ from stream_wkm.core.assign.points import Shortlist
 from stream_wkm.jit import helper, index, inline, kernel
 
 NONE = -1
+LOOSENINGS = 24
 #: A node of a pairing heap. On an edge it is a point, whose weight would go from one place of the shortlists
 #: to another. In the search it is a cluster, `to`.
 _NODE = np.dtype(
     [("key", float), ("child", np.int32), ("next", np.int32), ("start", np.int32), ("to", np.int32)]
 )
 #: An edge's toll is at most that of its cheapest point, which may have left since.
-_EDGE = np.dtype([("toll", float), ("to", np.int32), ("heap", np.int32), ("next", np.int32)])
+_EDGE = np.dtype([("toll", float), ("start", np.int32), ("to", np.int32), ("heap", np.int32), ("next", np.int32)])
 _CLUSTER = np.dtype(
     [
         ("quota", float),
         ("surplus", float),  # weight held beyond the quota
         ("ceiling", float),  # of its price. Weight that cannot leave for less stays as its surplus
+        ("horizon", float),  # a point that would not leave at this price is left off the edges
         ("reach", float),  # in the search
         ("via", np.int32),  # the point that it was reached by, or NONE for the pool's edge
         ("before", np.int32),  # and from where
@@ -47,6 +49,10 @@ class Quotas(NamedTuple):
     aim: np.ndarray
     high: np.ndarray
     give: float = 0.0
+
+    def miss(self, masses: np.ndarray) -> float:
+        """The most by which any of these weights is beyond its limits, as a part of its aim."""
+        return float((np.maximum(masses - self.high, self.low - masses) / np.maximum(self.aim, 1e-300)).max())
 
     def charge(self, prices: np.ndarray) -> float:
         """What these prices come to on the quotas that suit them best."""
@@ -88,12 +94,15 @@ def transport(
     places, parts, clusters, room = np.empty(n, np.int32), np.empty(n), np.zeros(k + 1, _CLUSTER), n * m
     all_prices = np.append(prices, 0.0)
     clusters["ceiling"] = np.append(prices + rise, np.inf)
+    # Where quotas give, the pool's searches raise prices with no ceiling.
+    spare = rise / 2 if (quotas.low == quotas.high).all() else np.inf
+    clusters["horizon"] = clusters["ceiling"] + spare
     while True:
         room += room // 2 + 2 * (m + 4) * (k + 1)  # pages that are never used cost nothing
         pools = np.empty(3 * room, _NODE), np.empty(min(2 * room, k * k), _EDGE)
         lists = found.ids.reshape(-1), scores.reshape(-1), np.zeros(n * m), m
         net = _Network(*lists, all_prices, clusters, *pools, np.zeros(1, _USED))
-        if _solve(net, weights, quotas, places, parts, loosen):
+        if _solve(net, weights, quotas, places, parts, spare / LOOSENINGS if loosen else 0.0):
             prices[:] = all_prices[:k] - all_prices[k]
             return places, parts, clusters["surplus"][:k]
 
@@ -140,7 +149,8 @@ def _offer(net: _Network, start: int, building: bool) -> None:
     first, owner = start - start % net.m, clusters[ids[start]]
     for to in range(first, first + net.m):
         j = ids[to]
-        if to == start or j == NONE:
+        toll = net.scores[to] - net.scores[start]
+        if to == start or j == NONE or toll + net.prices[j] > owner.horizon:
             continue
         e = clusters[j].slot if building else owner.edges
         while e != NONE and edges[e].to != j:
@@ -148,8 +158,7 @@ def _offer(net: _Network, start: int, building: bool) -> None:
         if e == NONE:
             e = clusters[j].slot = used.edges
             edges[e].to, edges[e].heap, edges[e].next, edges[e].toll = j, NONE, owner.edges, np.inf
-            owner.edges, used.edges = e, e + 1
-        toll = net.scores[to] - net.scores[start]
+            edges[e].start, owner.edges, used.edges = ids[start], e, e + 1
         edges[e].heap = _push(net.nodes, used.nodes, edges[e].heap, toll, start, to)
         edges[e].toll, used.nodes = min(edges[e].toll, toll), used.nodes + 1
 
@@ -301,22 +310,19 @@ def _build(net: _Network, weights: np.ndarray, quotas: Quotas, places: np.ndarra
 
 
 @helper
-def _loosen(net: _Network) -> None:
+def _loosen(net: _Network, step: float) -> None:
     """Move each price inside the range that keeps the labels, so that no border lies on a point."""
     clusters, prices, k = net.clusters, net.prices, len(net.prices) - 1
-    for _ in range(24):
+    edges = net.edges[: net.used[0].edges]
+    for e in range(len(edges)):
+        _cheapest(net, e)
+    for _ in range(LOOSENINGS):
         for c in clusters:
-            c.reach = c.quota = np.inf  # how far it can rise, and fall
-        for i in range(k):
-            e = index(clusters[i].edges)
-            while e != NONE:
-                j, top = net.edges[e].to, _cheapest(net, e)
-                slack = net.nodes[top].key + prices[j] - prices[i] if top != NONE else np.inf
-                clusters[i].reach, clusters[j].quota = (
-                    min(clusters[i].reach, slack),
-                    min(clusters[j].quota, slack),
-                )
-                e = index(net.edges[e].next)
+            c.reach = c.quota = step  # how far it can rise, and fall
+        for edge in edges:
+            start, to = clusters[edge.start], clusters[edge.to]
+            slack = edge.toll + prices[edge.to] - prices[edge.start]
+            start.reach, to.quota = min(start.reach, slack), min(to.quota, slack)
         for i in range(k):
             if clusters[i].reach + clusters[i].quota < np.inf:
                 prices[i] += 0.4 * (clusters[i].reach - clusters[i].quota)
@@ -324,7 +330,7 @@ def _loosen(net: _Network) -> None:
 
 @kernel
 def _solve(
-    net: _Network, weights: np.ndarray, quotas: Quotas, places: np.ndarray, parts: np.ndarray, loosen: bool
+    net: _Network, weights: np.ndarray, quotas: Quotas, places: np.ndarray, parts: np.ndarray, loosen: float
 ) -> bool:
     """Returns False if it ran out of nodes. The prices are then a better first guess."""
     _build(net, weights, quotas, places, parts)
@@ -347,5 +353,5 @@ def _solve(
                 places[row] = place
         parts[row] = net.held[row * m + places[row]] / weights[row] if weights[row] > 0 else 1.0
     if loosen:
-        _loosen(net)
+        _loosen(net, loosen)
     return True

@@ -45,6 +45,9 @@ class Aim(NamedTuple):
     def limits(self) -> Quotas:
         return Quotas(self.low * self.targets, self.targets, (self.high * self.targets).clip(max=1))
 
+    def by_sweeps(self, data: Data) -> bool:
+        return self.low == self.high and len(self.targets) > MANY and data.space.dimensions >= WIDE
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -62,7 +65,7 @@ class Search:
         self.rough = self.data.take(np.arange(min(len(data), max(ROUGH * self.k, len(data) // 4))))
         self.limits = aim.limits
         self.budget, self.spent = passes * len(data), 0.0
-        self.by_sweeps = aim.low == aim.high and self.k > MANY and data.space.dimensions >= WIDE
+        self.by_sweeps = aim.by_sweeps(data)
         enough = len(data) >= 6 * self.k  # a few points a cluster say nothing about loads
         self.exact, self.soft = aim.priced and not aim.power, aim.power > 0 and enough
 

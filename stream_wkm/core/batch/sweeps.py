@@ -5,18 +5,30 @@ In many dimensions loads answer so sharply to those that a batch iteration overs
 
 import numpy as np
 
-from stream_wkm.core.assign.favourites import LEAD
+from stream_wkm.core.assign.favourites import LEAD, SECOND
 from stream_wkm.core.assign.points import borrowed_screen
-from stream_wkm.core.assign.screen import Screen, prepare, recheck, screen_tile
+from stream_wkm.core.assign.screen import Screen, area_of, prepare, recheck, screen_tile
 from stream_wkm.core.assign.tiles import TILE
 from stream_wkm.core.balance.loads import power_of, resting_loads
 from stream_wkm.core.batch.data import Data
 from stream_wkm.core.geometry.distance import Rule
-from stream_wkm.jit import index, kernel
+from stream_wkm.jit import direct, index, inline, kernel
 
-_LOAD, _STEP, _COUNTED = range(3)
-STALE = 8 * TILE  # points after which the screen is given the gains anew
+_LOAD, _STEP, _SCREENED = range(3)
+STALE = 4  # points a cluster, after which the screen is given the rule anew
 RUN = 8192  # rows that are gathered at a time, to be swept in another order than their own
+
+
+@inline
+def _catch_up(rule: Rule, screened: np.ndarray, by_gains: bool, screen: Screen, t: int) -> int:
+    """Raise a column's bounds by what each score has risen since the screen saw it. Returns the lowest."""
+    area, best, lowest, column = area_of(screen, t), index(0), np.inf, np.uint64(t)
+    for i in range(np.uint64(len(screened))):
+        bound = np.float64(screen.bounds[i, column])
+        bound = bound * rule.gains[i] * screened[i] if by_gains else bound + area * (rule.prices[i] - screened[i])
+        screen.bounds[i, column] = bound - 1e-6 * abs(bound)
+        best, lowest = index(i) if bound < lowest else best, bound if bound < lowest else lowest
+    return best
 
 
 @kernel
@@ -32,24 +44,26 @@ def _sweep(
 ) -> None:
     """Scores only rise here: prices if `power` is 0, and otherwise gains.
 
-    So the screen's bounds hold, as does a label whose cluster is not yet counted.
+    So the screen's bounds hold, as does a label whose lead is more than its cluster's score has risen. Gains are
+    noted as their inverses.
     """
+    moving, screened, spots = rule.gains if power else rule.prices, tracks[_SCREENED], screen.spots
     for first in range(0, len(points), TILE):
-        if first % STALE == 0:
+        if first % (TILE + STALE * len(moving) // TILE * TILE) == 0:
             prepare(points, rule, screen, True)
-            tracks[_COUNTED, :] = 0.0
+            for i in range(len(moving)):
+                screened[i] = 1 / moving[i] if power else moving[i]
         last = min(len(points), first + TILE)
         screen_tile(points, first, rule.metric, screen, ids[first:last])
         for row in range(first, last):
-            i = index(ids[row])
-            if not screen.spots[LEAD, row - first] > 0 or tracks[_COUNTED, i]:
-                ids[row] = i = recheck(points, row, rule, given, None, screen, row - first, i)
+            i, t = index(ids[row]), row - first
+            rise = moving[i] * screened[i] - 0.999999 if power else moving[i] - screened[i]
+            if not spots[LEAD, t] > max(rise * (spots[SECOND, t] if power else area_of(screen, t)), 0.0):
+                if screen.notes[0].group == 1:
+                    i = _catch_up(rule, screened, power > 0, screen, t)
+                ids[row] = i = recheck(points, row, rule, given, None, screen, t, i)
             tracks[_LOAD, i] += weights[row] * tracks[_STEP, i]
-            tracks[_COUNTED, i] = 1.0
-            if power:
-                rule.gains[i] = power_of(tracks[_LOAD, i], power)
-            else:
-                rule.prices[i] = tracks[_LOAD, i]
+            moving[i] = power_of(tracks[_LOAD, i], power) if power else tracks[_LOAD, i]
 
 
 def _swept(
@@ -61,7 +75,8 @@ def _swept(
             rows = slice(None) if order is None else order[first : first + RUN]
             some = data if isinstance(rows, slice) else data.take(rows)
             labels, given = np.empty(len(some), np.int32), data.space.given(some.rows, rule.centers)
-            _sweep(some.rows, some.weights, rule, given, screen, tracks, power, labels)
+            arguments = some.rows, some.weights, rule, given, screen, tracks, float(power), labels
+            direct(_sweep, some.rows.itemsize, arguments)(*arguments)
             ids[rows] = labels
     return ids
 

@@ -89,6 +89,10 @@ def refill(sample: Sample, rows: np.ndarray, weight: float, rng: np.random.Gener
 def draw(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """So many rows, in random order, each about as often as its weight calls for."""
     order = rng.permutation(len(weights))  # or a stream that repeats itself would beat against the draw
-    totals = np.cumsum(weights[order])
-    marks = (np.arange(count) + rng.uniform(0.001, 0.999)) * (totals[-1] / count)
-    return order[np.searchsorted(totals, marks)]
+    return order[spaced(weights[order], count, rng)]
+
+
+def spaced(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The rows at so many even steps through their weight."""
+    totals = np.cumsum(weights)
+    return np.searchsorted(totals, (np.arange(count) + rng.uniform(0.001, 0.999)) * (totals[-1] / count))

@@ -1,7 +1,6 @@
 """A long refit, worked out on another thread while events go on, and applied at a fixed count of them."""
 
 import os
-import time
 from concurrent.futures import Future, wait
 
 from stream_wkm.core.refit.refit import Occasion, Outcome, Refit
@@ -11,8 +10,8 @@ from stream_wkm.threads import in_background
 #: The stream simply waits for a refit of less work than this, in the units of `Refit.pass_work`, and for any
 #: refit of a model with fewer values than that in its centres. Those take some tens of milliseconds at most.
 PAUSE, SMALL = 5e7, 8192
-#: The refit is given the events that take 1 / DRAG of its work, and may slow them by as much.
-DRAG = 6
+#: The refit is given the events that take 1 / DRAG of its work, and may slow them by twice as much.
+DRAG = 4
 
 
 class Aside:
@@ -38,14 +37,9 @@ class Aside:
             self._future, self._process = in_background(self._refit.outcome), os.getpid()
         return self._future
 
-    def keep_pace(self, events: int, seconds: float) -> None:
-        """Wait a little, if the work has fallen behind the events. The latest took so many seconds."""
-        future, deadline = self._work(), time.perf_counter() + 2 * DRAG * seconds
-        passed = (events - self.copy.events) / (self.ready - self.copy.events)
-        while not future.done() and (left := deadline - time.perf_counter()) > 0:
-            if (search := self._refit.search) and search.spent > 1.5 * passed * search.budget:
-                return
-            wait([future], min(left, 0.001))
+    def keep_pace(self, seconds: float) -> None:
+        """Wait a little after events that took so many seconds, so that no one call waits for all the work."""
+        wait([self._work()], 2 * DRAG * seconds)
 
     def outcome(self) -> Outcome | None:
         return self._work().result()

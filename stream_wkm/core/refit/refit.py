@@ -98,7 +98,6 @@ class Refit:
 
     def __init__(self, state: State, occasion: Occasion) -> None:
         self.state, self.occasion = state, occasion
-        self.search: Search | None = None
         rows, (k, d) = int(state.parts.sample.terms[0]["filled"]), state.rule.centers.shape
         self.pass_work = rows * (k * d / 8 + 2 * k + 24 * d + 400)
         self.full = rows == len(state.parts.sample.rows) or bool(state.watch["started"])
@@ -123,9 +122,9 @@ class Refit:
         rule = state.rule._replace(centers=state.rule.centers * ratios)
         solution = None
         if self.occasion:
-            self.search = Search(state.aim, data, rng, self.passes)
+            search = Search(state.aim, data, rng, self.passes)
             recent = everything.take(np.argsort(rows[:, BORN], kind="stable")[-max(1, len(rows) // 3) :])
-            solution = self._better(self.search, rule, ratios, recent, rescaled)
+            solution = self._better(search, rule, ratios, recent, rescaled)
         rule = solution.rule if solution else rule
         heavy = ballast(state, data, rule) if solution else 0.0
         return Outcome(ratios, measured, heaviest, usual_of(state, data, rule, far), solution, heavy)

@@ -23,6 +23,7 @@ from stream_wkm.core.state import FROZEN, State, all_or_nothing
 log = logging.getLogger("stream_wkm")
 
 GROWTH = 4  # of the stream, between planned refits
+SETTLING = 128  # events a cluster, under which online learning finds more than another search would
 INTERVAL = 8192  # events between reviews, once the model is past its youth
 LASTING, LASTING_HALF_LIVES = 0.5, 0.25  # see above
 STRAINED = 0.08  # a change has so much more of the weight stray, beyond twice the usual part
@@ -111,9 +112,8 @@ def _look(state: State) -> Occasion | None:
     if occasion is not None and (events >= watch["planned"] or occasion > Occasion.PLANNED):
         size = len(parts.sample.rows)
         watch["started"] |= parts.sample.terms[0]["filled"] == size
-        watch["planned"] = events + int(
-            (GROWTH - 1) * max(min(age, events), GROWTH * size * watch["started"])
-        )
+        settling = GROWTH * max(size, SETTLING * len(state.targets)) * watch["started"]
+        watch["planned"] = events + int((GROWTH - 1) * max(min(age, events), settling))
         if occasion == Occasion.CHANGED:  # it may yet prove a swing, which a fit of both sides will serve
             watch["planned"] = events + 2 * (events - watch["onset"])
         if not watch["started"] and 2 * watch["planned"] > size:
