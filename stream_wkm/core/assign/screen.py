@@ -36,12 +36,13 @@ class Screen(NamedTuple):
     tile: np.ndarray  # of points
     bounds: np.ndarray  # (k, TILE), padded to whole blocks
     spots: np.ndarray  # (4, TILE)
+    screened: np.ndarray  # (2, k): the prices, and the inverses of the gains, that the bounds are for
 
 
 def new_screen(k: int, d: int) -> Screen:
     rows, tile = (LANES, d + -d % LANES + LANES), (d + 3, TILE)
     rough = aligned(np.float32, (1, d), rows, (-(-k // TILE), *tile), tile, (k + -k % BLOCK, TILE), (4, TILE))
-    return Screen(np.zeros(1, _NOTES), np.zeros((1, d)), *rough)
+    return Screen(np.zeros(1, _NOTES), np.zeros((1, d)), *rough, np.zeros((2, k)))
 
 
 @driver
@@ -60,6 +61,8 @@ def prepare(points: np.ndarray, rule: Rule, screen: Screen, in_groups: bool) -> 
     terms.slack = terms.gain = terms.inverse = terms.scale = terms.rebate = 0.0
     if in_groups and k >= MANY and not (absolute or packed):
         terms.group, terms.groups = LANES, -(-k // LANES)
+    for i in range(k):
+        screen.screened[0, i], screen.screened[1, i] = rule.prices[i], 1 / rule.gains[i]
     for n in range(len(centers)):
         if packed:
             fill_packed_tile(rule.centers, n * TILE, origin, rough_origin, terms.unit, rows, centers[n])
@@ -74,7 +77,7 @@ def screen_tile(points: np.ndarray, first: int, metric: int, screen: Screen, ids
 
     Returns whether all of those are sure to win.
     """
-    notes, origin, rough_origin, rows, centers, tile, bounds, spots = screen
+    notes, origin, rough_origin, rows, centers, tile, bounds, spots = screen[:8]
     terms = notes[0]
     if terms.rounding and terms.scored > TILE * (8 + TOO_COARSE * len(bounds)):
         terms.resting = REST
@@ -100,6 +103,13 @@ def area_of(screen: Screen, t: int) -> float:
     return screen.notes[0].unit ** 2 if screen.spots[FIRST, t] < np.inf else np.nan
 
 
+@inline
+def risen(screen: Screen, i: int, bound: float, area: float, gain: float, price: float) -> float:
+    """What a bound on a cluster's score comes to, now that it has this gain and price."""
+    before, inverse = screen.screened[0, np.uint64(i)], screen.screened[1, np.uint64(i)]
+    return (bound - area * before) * (gain * inverse) + area * price
+
+
 def rechecker(price_of: Callable[[Rule, Any, int], float]) -> Callable[..., int]:
     """Make the exact recheck for prices that are worked out as needed, by price_of(rule, terms, i)."""
 
@@ -123,7 +133,10 @@ def rechecker(price_of: Callable[[Rule, Any, int], float]) -> Callable[..., int]
         for turn in range(groups):
             n = first if turn == 0 else turn if turn != first else 0
             if screen is not None:
-                if screen.bounds[np.uint64(n), np.uint64(t)] > area * lowest:
+                bound = screen.bounds[np.uint64(n), np.uint64(t)]
+                if bound > area * lowest:
+                    continue
+                if size == 1 and risen(screen, n, bound, area, rule.gains[n], price_of(rule, terms, n)) > area * lowest:
                     continue
                 screen.notes[0].scored += area > 0
             for i in range(n * size, min(k, (n + 1) * size)):

@@ -7,28 +7,16 @@ import numpy as np
 
 from stream_wkm.core.assign.favourites import LEAD, SECOND
 from stream_wkm.core.assign.points import borrowed_screen
-from stream_wkm.core.assign.screen import Screen, area_of, prepare, recheck, screen_tile
+from stream_wkm.core.assign.screen import Screen, area_of, prepare, recheck, risen, screen_tile
 from stream_wkm.core.assign.tiles import TILE
 from stream_wkm.core.balance.loads import power_of, resting_loads
 from stream_wkm.core.batch.data import Data
 from stream_wkm.core.geometry.distance import Rule
-from stream_wkm.jit import direct, index, inline, kernel
+from stream_wkm.jit import direct, index, kernel
 
-_LOAD, _STEP, _SCREENED = range(3)
-STALE = 4  # points a cluster, after which the screen is given the rule anew
+_LOAD, _STEP = range(2)
+STALE = 2  # points a cluster, after which the screen is given the rule anew
 RUN = 8192  # rows that are gathered at a time, to be swept in another order than their own
-
-
-@inline
-def _catch_up(rule: Rule, screened: np.ndarray, by_gains: bool, screen: Screen, t: int) -> int:
-    """Raise a column's bounds by what each score has risen since the screen saw it. Returns the lowest."""
-    area, best, lowest, column = area_of(screen, t), index(0), np.inf, np.uint64(t)
-    for i in range(np.uint64(len(screened))):
-        bound = np.float64(screen.bounds[i, column])
-        bound = bound * rule.gains[i] * screened[i] if by_gains else bound + area * (rule.prices[i] - screened[i])
-        screen.bounds[i, column] = bound - 1e-6 * abs(bound)
-        best, lowest = index(i) if bound < lowest else best, bound if bound < lowest else lowest
-    return best
 
 
 @kernel
@@ -42,25 +30,17 @@ def _sweep(
     power: float,
     ids: np.ndarray,
 ) -> None:
-    """Scores only rise here: prices if `power` is 0, and otherwise gains.
-
-    So the screen's bounds hold, as does a label whose lead is more than its cluster's score has risen. Gains are
-    noted as their inverses.
-    """
-    moving, screened, spots = rule.gains if power else rule.prices, tracks[_SCREENED], screen.spots
+    """Scores only rise here: prices if `power` is 0, and otherwise gains. So the screen's bounds hold."""
+    moving, spots = rule.gains if power else rule.prices, screen.spots
     for first in range(0, len(points), TILE):
         if first % (TILE + STALE * len(moving) // TILE * TILE) == 0:
             prepare(points, rule, screen, True)
-            for i in range(len(moving)):
-                screened[i] = 1 / moving[i] if power else moving[i]
         last = min(len(points), first + TILE)
         screen_tile(points, first, rule.metric, screen, ids[first:last])
         for row in range(first, last):
             i, t = index(ids[row]), row - first
-            rise = moving[i] * screened[i] - 0.999999 if power else moving[i] - screened[i]
-            if not spots[LEAD, t] > max(rise * (spots[SECOND, t] if power else area_of(screen, t)), 0.0):
-                if screen.notes[0].group == 1:
-                    i = _catch_up(rule, screened, power > 0, screen, t)
+            highest = spots[SECOND, t] - spots[LEAD, t] + 1e-6 * abs(spots[LEAD, t])
+            if not risen(screen, i, highest, area_of(screen, t), rule.gains[i], rule.prices[i]) < spots[SECOND, t]:
                 ids[row] = i = recheck(points, row, rule, given, None, screen, t, i)
             tracks[_LOAD, i] += weights[row] * tracks[_STEP, i]
             moving[i] = power_of(tracks[_LOAD, i], power) if power else tracks[_LOAD, i]
@@ -69,7 +49,7 @@ def _sweep(
 def _swept(
     data: Data, rule: Rule, start: np.ndarray, steps: np.ndarray, power: float, order: np.ndarray | None
 ) -> np.ndarray:
-    tracks, ids = np.array([start, steps / data.weights.sum(), start]), np.empty(len(data), np.int32)
+    tracks, ids = np.array([start, steps / data.weights.sum()]), np.empty(len(data), np.int32)
     with borrowed_screen(rule) as screen:
         for first in [0] if order is None else range(0, len(data), RUN):
             rows = slice(None) if order is None else order[first : first + RUN]

@@ -16,7 +16,7 @@ from stream_wkm.core.online import sample
 from stream_wkm.core.online.parts import OPEN, RECENT, TALLY
 from stream_wkm.core.online.sample import WEIGHT
 from stream_wkm.core.params import MIN_WEIGHT
-from stream_wkm.core.refit.aside import Aside
+from stream_wkm.core.refit.aside import SMALL, Aside
 from stream_wkm.core.refit.refit import Occasion, Outcome, Refit, apply, due_ratios
 from stream_wkm.core.state import FROZEN, State, all_or_nothing
 
@@ -93,14 +93,14 @@ def measure(state: State, cost: float, part: float, survey: bool = False) -> Non
 
 def _look(state: State) -> Occasion | None:
     """Take in the events since the last review, and plan the next."""
-    parts, watch, events = state.parts, state.watch, state.events
+    parts, watch, events, size = state.parts, state.watch, state.events, len(state.parts.sample.rows)
     values = parts.tallies.view(float)
     tallies = values.sum(axis=0).clip(0).view(TALLY)
     values[RECENT] = -values[OPEN]  # which the next review must not count again
     elapsed, watch["reviewed"] = events - watch["reviewed"], events
     watch["outliers"] += tallies["outliers"].sum()
     age = float(state.pace["age"] + state.pace["open"])
-    step = max(16, events // 8) if not watch["started"] else max(min(age / 5, INTERVAL), age / 20, 256)
+    step = max(16, len(state.targets), events // 3) if not watch["started"] else max(min(age / 3, INTERVAL), age / 20, 256)
     watch["next"] = events + int(step)
     occasion = None
     if tallies["mass"].any():
@@ -110,7 +110,6 @@ def _look(state: State) -> Occasion | None:
         log.warning("nothing has been learnt: all %d events so far weigh less than %g", events, MIN_WEIGHT)
         watch["planned"] = GROWTH * events
     if occasion is not None and (events >= watch["planned"] or occasion > Occasion.PLANNED):
-        size = len(parts.sample.rows)
         watch["started"] |= parts.sample.terms[0]["filled"] == size
         settling = GROWTH * max(size, SETTLING * len(state.targets)) * watch["started"]
         watch["planned"] = events + int((GROWTH - 1) * max(min(age, events), settling))
@@ -118,8 +117,8 @@ def _look(state: State) -> Occasion | None:
             watch["planned"] = events + 2 * (events - watch["onset"])
         if not watch["started"] and 2 * watch["planned"] > size:
             watch["planned"] = max(size, events + events // 8)
-    if not watch["started"] and watch["planned"] > events:
-        watch["next"] = min(watch["next"], watch["planned"])
+    if not watch["started"]:
+        watch["next"] = min(at for at in (watch["next"], watch["planned"], size) if at > events)
     return occasion
 
 
@@ -154,6 +153,9 @@ def _occasion(state: State, tallies: np.ndarray, elapsed: int) -> Occasion | Non
             counts = state.parts.loads["count"]
             shifted = np.abs(tallies["mass"] / weight - counts / (counts.sum() or 1.0)).sum() / 2
             amiss |= counts.any() and shifted > SHIFTED + chance * math.sqrt(len(counts)) / 4
+            filled = state.parts.sample.terms[0]["filled"] / len(state.parts.sample.rows)
+            if 0.5 < filled < 1 and (state.rule.centers.size >= SMALL or not amiss):
+                return None  # the full sample is worth the wait
             return Occasion.START if amiss or events >= watch["planned"] else None
         if events < watch["planned"]:
             return None
