@@ -128,26 +128,22 @@ class Model:
         labels = Labels.blank(n, details, min(top, len(state.targets)))
         if not n:
             return labels
-        X, pace, described = self.checked(X, w), state.pace, details or top > 0
+        X, pace, described = self.checked(X, w), state.quick, details or top > 0
         weights = NO_WEIGHTS if w is None else np.require(w, float, ["C", "A"])
         times = self.checked_times(t, n)
         chunk = n if state.space.plain else max(256, CHUNK // len(self.features))
         try:
             while row < n:
                 if described or state.space.function:  # as many as are sure to meet the same rule
-                    chunk = (
-                        max(1, int(pace["period"] - pace["open"]))
-                        if pace["seeded"] == len(state.targets)
-                        else 1
-                    )
-                    before, seeded, far = deepcopy(state.rule), pace["seeded"], pace["far"]
+                    chunk = max(1, pace.period - pace.open) if pace.seeded == len(state.targets) else 1
+                    before, seeded, far = deepcopy(state.rule), pace.seeded, pace.far
                 # Do not embed far beyond the next review, which may change the scales.
-                count = min(chunk, SEGMENT if state.pending else n, max(FEW, pace["due"] - pace["events"]))
+                count = min(chunk, SEGMENT if state.pending else n, max(FEW, pace.due - pace.events))
                 points = state.space.embed(X[row : row + count])
                 taken = self._feed(points, weights[row:], times[row:], labels.ids[row:], n > FEW)
                 if described:  # a point that has just become a centre is measured from itself
                     self._describe(
-                        labels, row, points[:taken], state.rule if pace["seeded"] > seeded else before, far
+                        labels, row, points[:taken], state.rule if pace.seeded > seeded else before, far
                     )
                 row += taken
                 self._attend(int(times[row]) if len(times) and not taken else None)
@@ -159,7 +155,8 @@ class Model:
     def _feed(
         self, points: np.ndarray, weights: np.ndarray, times: np.ndarray, ids: np.ndarray, screened: bool
     ) -> int:
-        state, (screen, scratch), began = self.state, self._work, time.thread_time()
+        state, (screen, scratch) = self.state, self._work
+        began = time.thread_time() if state.pending else 0.0
         given = state.space.given(points, state.rule.centers)
         arguments = state.parts, screen if screened else None, scratch, points, weights, times, given, ids
         taken = direct(learn_rows, (points.itemsize, screened), arguments)(*arguments)
@@ -169,17 +166,17 @@ class Model:
 
     def _attend(self, t: int | None = None) -> None:
         """Do what the online step stopped for, if anything, such as an event at time `t`."""
-        state = self.state
-        due = state.pace["events"] >= state.pace["due"]
+        state, pace = self.state, self.state.quick
+        due = pace.events >= pace.due
         if due:
             review(state)
-        if state.calendar.is_full(state.pace["events"]):
+        if state.calendar.is_full(pace.events):
             with all_or_nothing(*state.parts.window, *state.parts.backlog):
                 state.calendar.turn(state.events)
         elif t is not None and not due:
             with all_or_nothing(*state.parts.window, *state.parts.backlog):
                 state.calendar.meet(t)
-        in_doubt = due or self._warned or state.pace["peak"] > state.pace["heaviest"]
+        in_doubt = due or self._warned or pace.peak > pace.heaviest
         if in_doubt and report.unreachable(state) != self._warned:
             self.warn_if_unreachable()
 
@@ -280,7 +277,7 @@ class Model:
         progress: Callable[[int, int], None] | None = None,
     ) -> FitReport:
         """Forget everything, and fit the rows offline. Learning can go on from the result."""
-        weights = np.ones(len(X)) if w is None else np.where(w >= MIN_WEIGHT, w, 0.0)
+        weights = np.ones(len(X)) if w is None else np.where(w >= MIN_WEIGHT, w, 0.0).astype(float)
         effort = Effort(
             checked_integer("max_iter", max_iter, 1, 10**9),
             None if tol is None else checked_number("tol", tol, 0, 1e9),
@@ -306,7 +303,7 @@ class Model:
         return X if X.flags.carray and X.dtype in _FLOATS else np.array(X, float, order="C")
 
     def checked_times(self, t: np.ndarray | None, rows: int) -> np.ndarray:
-        if not self.state.calendar.clock["timed"]:
+        if not self.state.calendar.timed:
             return NO_TIMES
         if t is None or t.shape != (rows,):
             raise ValueError("window or half_life is a duration, so each event needs a time; pass t=")

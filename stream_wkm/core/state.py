@@ -14,7 +14,7 @@ from stream_wkm.core.batch.search import Aim
 from stream_wkm.core.geometry.distance import COSINE
 from stream_wkm.core.geometry.space import Space
 from stream_wkm.core.online import sample
-from stream_wkm.core.online.parts import OPEN, new_parts
+from stream_wkm.core.online.parts import OPEN, PACE, new_parts
 from stream_wkm.core.params import Label, Params
 
 #: What reviews remember. Counts of events say when.
@@ -39,6 +39,7 @@ _WATCH = np.dtype(
         ("factor_movement", float),
     ]
 )
+_QUICK_PACE = np.ctypeslib.as_ctypes_type(PACE)
 FROZEN = -1
 
 
@@ -59,6 +60,8 @@ class State:
             k, d, self.space.cost_metric if exact or not params.alpha else self.space.metric
         )
         self.rule, self.pace = self.parts.rule, self.parts.pace[0]
+        #: The same memory as `pace`, by attribute. Each call reads it, and this way takes a tenth of the time.
+        self.quick: Any = _QUICK_PACE.from_buffer(self.parts.pace)
         self._watch = np.zeros(1, _WATCH)
         self.watch = self._watch[0]
         #: Centres: when the start was over, at the last review, and at the last one that found nothing amiss.
@@ -99,7 +102,7 @@ class State:
 
     @property
     def events(self) -> int:
-        return int(self.pace["events"])
+        return self.quick.events
 
     @property
     def targets(self) -> np.ndarray:

@@ -194,7 +194,7 @@ def test_a_large_fit_goes_by_stages_and_depends_on_no_thread_count(options, monk
         X
     ).inertia_ / len(X)
     if "balance" in options:
-        np.testing.assert_allclose(model.report.loads, 1, atol=0.001)
+        np.testing.assert_allclose(model.report.loads, 1, atol=0.008)
     monkeypatch.setattr(threads, "PROCESSORS", 1)
     assert WeightedKMeans(64, **options).fit(X.astype(float)).centers == model.centers
 

@@ -136,7 +136,10 @@ def rechecker(price_of: Callable[[Rule, Any, int], float]) -> Callable[..., int]
                 bound = screen.bounds[np.uint64(n), np.uint64(t)]
                 if bound > area * lowest:
                     continue
-                if size == 1 and risen(screen, n, bound, area, rule.gains[n], price_of(rule, terms, n)) > area * lowest:
+                if (
+                    size == 1
+                    and risen(screen, n, bound, area, rule.gains[n], price_of(rule, terms, n)) > area * lowest
+                ):
                     continue
                 screen.notes[0].scored += area > 0
             for i in range(n * size, min(k, (n + 1) * size)):

@@ -108,6 +108,7 @@ class Calendar:
         )
         self.length = durations.micros(params.window) if isinstance(params.window, str) else 0
         self.half_life = durations.micros(params.half_life) if isinstance(params.half_life, str) else 0
+        self.timed = params.timed
         self.origin = durations.since_epoch(params.window_start or "00:00")
 
     def configure(self) -> None:
@@ -126,7 +127,7 @@ class Calendar:
 
     def is_full(self, events: int) -> bool:
         """Whether a window that goes by the count of events has had them all."""
-        return not self.length and events >= self.clock["end"]
+        return isinstance(self.params.window, int) and events >= self.clock["end"]
 
     def turn(self, at: int) -> None:
         """Close the open window, and open the one that holds this time or count of events."""
@@ -137,8 +138,8 @@ class Calendar:
         """Take in so many events at once, at one time, after the model's `events`."""
         if self.is_full(events):
             self.turn(events)
-        timed, left = self.clock["timed"], np.zeros(1)
-        if timed and t == -NEVER:  # they were labelled before times were needed
+        left = np.zeros(1)
+        if self.timed and t == -NEVER:  # they were labelled before times were needed
             return
         while not advance(self._clocks, np.array([t]), 0, 1, events, left):
             self.meet(t)

@@ -45,7 +45,9 @@ def balanced(
     found = _listed(data, rule, width, before, rng)
     settled = False
     if width < k:
-        places, parts, settled = _in_rounds(data, rule, found, weights, quotas, rng, rounds, final, rise, slack)
+        places, parts, settled = _in_rounds(
+            data, rule, found, weights, quotas, rng, rounds, final, rise, slack
+        )
     if width == k:
         places, parts, _ = transport(found, rule.gains, weights, quotas, rule.prices, loosen=final)
     elif final and not settled:
@@ -174,28 +176,32 @@ def _undivided(
 ) -> np.ndarray:
     """Pin each heavy row that was divided to one cluster, and let the lighter ones make up for it."""
     k, everyone, prices = len(rule.gains), np.arange(len(weights)), rule.prices.copy()
-    pinned, lists = np.zeros(k), found
-    best, least = places, np.inf
+    pinned, lists, slight = np.zeros(k), found, SLIGHT * quotas.aim
+    best, least, over, under = places, np.inf, np.zeros(k), np.zeros(k)
     for _ in range(PINNINGS):
         ids = found.ids[everyone, places]
-        miss = quotas.miss(np.bincount(ids, weights, k))
+        masses = np.bincount(ids, weights, k)
+        miss = quotas.miss(masses)
         if miss < least:
             best, least = places, miss
         divided = np.flatnonzero(
-            (parts < 1 - 1e-9) & (weights > SLIGHT * quotas.aim[ids] * (quotas.low[ids] > 0))
+            (parts < 1 - 1e-9) & (weights > SLIGHT * quotas.aim[ids] * (quotas.low == quotas.high)[ids])
         )
         if miss <= 0 or not len(divided):
             break
         lists = Shortlist(lists.ids.copy(), lists.costs)
         for row in divided[np.argsort(-weights[divided], kind="stable")]:
             options = lists.ids[row]
-            over = np.where(options == NONE, np.inf, pinned[options] + weights[row] - quotas.high[options])
-            place = places[row] if over[places[row]] <= 0 else np.maximum(over, 0).argmin()
+            excess = np.where(options == NONE, np.inf, pinned[options] + weights[row] - quotas.high[options])
+            place = places[row] if excess[places[row]] <= 0 else np.maximum(excess, 0).argmin()
             pinned[options[place]] += weights[row]
             options[np.arange(len(options)) != place] = NONE
         quotas = _making_room(quotas, pinned)
         least = np.inf if (pinned >= quotas.high).any() else least
-        places, parts, _ = transport(lists, rule.gains, weights, quotas, prices)
+        # Where limits leave room, aim inside them by more than what rounding has cost so far.
+        over, under = over + 2 * (masses - quotas.high).clip(0, slight), under + 2 * (quotas.low - masses).clip(0, slight)
+        low, high = np.minimum(quotas.low + under, quotas.aim), np.maximum(quotas.high - over, quotas.aim)
+        places, parts, _ = transport(lists, rule.gains, weights, quotas._replace(low=low, high=high), prices)
     return best
 
 

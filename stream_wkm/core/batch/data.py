@@ -10,7 +10,7 @@ from stream_wkm.core.assign.points import Shortlist, best, shortlist
 from stream_wkm.core.geometry.distance import Rule, is_outlier, move_center, pull, spread_cost
 from stream_wkm.core.geometry.space import Space
 from stream_wkm.core.online.sample import draw, spaced
-from stream_wkm.jit import index, kernel
+from stream_wkm.jit import direct, index, kernel
 from stream_wkm.threads import side_by_side
 
 CHUNK = 2**17  # values embedded at a time, so that they are still in cache when they are used
@@ -156,20 +156,21 @@ def _move(rule: Rule, sums: np.ndarray, pulls: np.ndarray) -> float:
     return shift
 
 
-def recenter(data: Data, ids: np.ndarray, rule: Rule) -> Move:
-    """Move each centre to the weighted mean of its points."""
+def recenter(data: Data, ids: np.ndarray, rule: Rule, part: float = 1.0) -> Move:
+    """Move each centre to the weighted mean of its points, or this part of the way."""
     k, d = rule.centers.shape
 
     def gather(pieces: Iterator[Piece]) -> tuple[float, np.ndarray, np.ndarray]:
         scatter, sums, pulls = 0.0, np.zeros((k + 1, d)), np.zeros(k)  # the last row is working memory
         for rows, points in pieces:
             given = data.space.given(points, rule.centers)
-            scatter += _gather(points, data.weights[rows], ids[rows], rule, given, data.far, sums, pulls)
+            arguments = points, data.weights[rows], ids[rows], rule, given, data.far, sums, pulls
+            scatter += direct(_gather, (points.itemsize, ids.itemsize), arguments)(*arguments)
         return scatter, sums, pulls
 
     (scatter, sums, pulls), *others = data.over(0, gather)
     for more in others:
         scatter, sums, pulls = scatter + more[0], sums + more[1], pulls + more[2]
-    shift = _move(rule, sums, pulls)
+    shift = direct(_move, 0, (rule, sums, pulls))(rule, sums * part, pulls)
     masses = pulls if data.far == np.inf else data.masses(ids, k)
     return Move(masses, scatter / (pulls.sum() or 1.0), shift / scatter if scatter > 0 else 0.0)

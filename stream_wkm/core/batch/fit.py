@@ -26,7 +26,9 @@ ANNEALING = (0.012, True), (0.025, True), (0.025, True), (0.007, True), (0.0015,
 NEAR_ENOUGH = 0.008  # the most by which exact loads may be off in a large job
 NEAR = 0.5  # the first rise of prices that have been annealed
 ROUNDS = 60  # of shortlists, at most, in which the last labelling must agree with its prices
-HARDENING = 1.12  # the soft rule's counts grow heavier by this at each iteration, so that no cycle lasts
+#: Under the soft rule, centres and factors may chase each other. So after this many iterations, centres take
+#: ever shorter steps, by that factor. Until then the counts grow heavier by it, which steadies the labels.
+FREE_ITERATIONS, HARDENING = 10, 1.12
 
 
 class Effort(NamedTuple):
@@ -68,7 +70,7 @@ class Fit:
         self.restarts = effort.n_init or (1 if self.large else RESTARTS)
         self.loads = np.zeros(self.k, LOAD)
         self.loads["target"], self.loads["factor"] = aim.targets, 1 / self.k
-        self.iterations, self.converged, self._ticks = 0, False, 0
+        self.iterations, self.converged, self._ticks, self._chasing = 0, False, 0, False
 
     def run(self, given: np.ndarray | None) -> None:
         """Fit from these centres, or from the best of several searches."""
@@ -122,7 +124,8 @@ class Fit:
             ids = label(data, ids)
             # Fitting a sample's own quirks is no gain.
             noise = 0.0 if data is self.data else self.k / len(data)
-            self.converged = recenter(data, ids, self.rule).gain <= self.tol + noise
+            part = HARDENING ** min(0, FREE_ITERATIONS - self.iterations) if self._chasing else 1.0
+            self.converged = recenter(data, ids, self.rule, part).gain <= self.tol + noise
             if data is self.data:
                 self.iterations += 1
                 self._tick()
@@ -163,7 +166,9 @@ class Fit:
                 if self.tol < LARGE_TOLERANCE:
                     before = self._iterate(label, self.data)
         slack = min(2 * self.tol, NEAR_ENOUGH) * (self.large and aim.low == aim.high)
-        self.ids = balanced(self.data, self.rule, limits, self.rng, before, ROUNDS, width, True, rise, slack).ids
+        self.ids = balanced(
+            self.data, self.rule, limits, self.rng, before, ROUNDS, width, True, rise, slack
+        ).ids
         self.rule.prices[:] -= self.rule.prices.min()
         self.loads["count"] = self.aim.targets * self.data.weights.sum()  # which keeps the gains at 1
         self.loads["received"] = self.data.masses(self.ids, self.k)
@@ -191,10 +196,12 @@ class Fit:
         def label(data: Data, before: np.ndarray | None, inertia: float = 3.0) -> np.ndarray:
             if not power:
                 return data.labels(rule)
-            inertia *= HARDENING ** min(self.iterations, 200)
+            inertia *= HARDENING ** min(self.iterations, FREE_ITERATIONS)
             return sweeps.by_gains(data, rule, targets, power, inertia, order if data is self.data else None)
 
+        self._chasing = power > 0
         self._descend(label, self._stages())
+        self._chasing = False
         if power:
             for inertia in (12.0,) if self.large else (6.0, 12.0, 24.0, 48.0):
                 label(self.data, None, inertia)

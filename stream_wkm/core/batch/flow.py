@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_wkm.core.assign.points import Shortlist
-from stream_wkm.jit import helper, index, inline, kernel
+from stream_wkm.jit import direct, helper, index, inline, kernel
 
 NONE = -1
 LOOSENINGS = 24
@@ -19,7 +19,9 @@ _NODE = np.dtype(
     [("key", float), ("child", np.int32), ("next", np.int32), ("start", np.int32), ("to", np.int32)]
 )
 #: An edge's toll is at most that of its cheapest point, which may have left since.
-_EDGE = np.dtype([("toll", float), ("start", np.int32), ("to", np.int32), ("heap", np.int32), ("next", np.int32)])
+_EDGE = np.dtype(
+    [("toll", float), ("start", np.int32), ("to", np.int32), ("heap", np.int32), ("next", np.int32)]
+)
 _CLUSTER = np.dtype(
     [
         ("quota", float),
@@ -92,7 +94,7 @@ def transport(
     (n, m), k = found.ids.shape, len(prices)
     scores = found.costs if (gains == 1).all() else found.costs * gains[found.ids]
     places, parts, clusters, room = np.empty(n, np.int32), np.empty(n), np.zeros(k + 1, _CLUSTER), n * m
-    all_prices = np.append(prices, 0.0)
+    quotas, all_prices = quotas._replace(give=float(quotas.give)), np.append(prices, 0.0)
     clusters["ceiling"] = np.append(prices + rise, np.inf)
     # Where quotas give, the pool's searches raise prices with no ceiling.
     spare = rise / 2 if (quotas.low == quotas.high).all() else np.inf
@@ -102,7 +104,8 @@ def transport(
         pools = np.empty(3 * room, _NODE), np.empty(min(2 * room, k * k), _EDGE)
         lists = found.ids.reshape(-1), scores.reshape(-1), np.zeros(n * m), m
         net = _Network(*lists, all_prices, clusters, *pools, np.zeros(1, _USED))
-        if _solve(net, weights, quotas, places, parts, spare / LOOSENINGS if loosen else 0.0):
+        arguments = net, weights, quotas, places, parts, spare / LOOSENINGS if loosen else 0.0
+        if direct(_solve, 0, arguments)(*arguments):
             prices[:] = all_prices[:k] - all_prices[k]
             return places, parts, clusters["surplus"][:k]
 

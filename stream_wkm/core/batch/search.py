@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_wkm.core.balance.loads import resting_loads
 from stream_wkm.core.batch import seeding, sweeps
-from stream_wkm.core.batch.balanced import balanced
+from stream_wkm.core.batch.balanced import RISE, WIDTH, balanced
 from stream_wkm.core.batch.data import Data, recenter
 from stream_wkm.core.batch.flow import Quotas
 from stream_wkm.core.geometry.distance import Rule
@@ -149,8 +149,16 @@ class Search:
         ids = None
         while True:
             self._spend(PRICED_PASS, data)
+            rounds, rise = (FIRST_ROUNDS, RISE) if ids is None else (ROUNDS, RISE / 2)
             ids, cost = balanced(
-                data, rule, self.limits, self.rng, ids, FIRST_ROUNDS if ids is None else ROUNDS
+                data,
+                rule,
+                self.limits,
+                self.rng,
+                ids,
+                rounds,
+                min(WIDTH, 2 + data.space.dimensions // 2),
+                rise=rise,
             )
             if steps <= 0:
                 return self._solution(rule, data, ids, cost)

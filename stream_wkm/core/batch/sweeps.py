@@ -40,7 +40,10 @@ def _sweep(
         for row in range(first, last):
             i, t = index(ids[row]), row - first
             highest = spots[SECOND, t] - spots[LEAD, t] + 1e-6 * abs(spots[LEAD, t])
-            if not risen(screen, i, highest, area_of(screen, t), rule.gains[i], rule.prices[i]) < spots[SECOND, t]:
+            if (
+                not risen(screen, i, highest, area_of(screen, t), rule.gains[i], rule.prices[i])
+                < spots[SECOND, t]
+            ):
                 ids[row] = i = recheck(points, row, rule, given, None, screen, t, i)
             tracks[_LOAD, i] += weights[row] * tracks[_STEP, i]
             moving[i] = power_of(tracks[_LOAD, i], power) if power else tracks[_LOAD, i]

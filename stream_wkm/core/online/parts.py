@@ -27,7 +27,7 @@ TALLY = np.dtype(
 #: The rows of `tallies`: the open mini-batch, and the closed ones since the last review.
 OPEN, RECENT = 0, 1
 
-_PACE = np.dtype(
+PACE = np.dtype(
     [
         ("alpha", float),
         ("beta", float),
@@ -53,7 +53,7 @@ class Parts(NamedTuple):
     """Arrays have a row for each cluster that takes events."""
 
     rule: Rule
-    pace: np.ndarray  # (1,) _PACE
+    pace: np.ndarray  # (1,) PACE
     loads: np.ndarray  # (k,) LOAD
     tallies: np.ndarray  # (2, k) TALLY
     sums: np.ndarray  # (k, d): weight × (point − centre) over the open mini-batch
@@ -64,7 +64,7 @@ class Parts(NamedTuple):
 
 
 def new_parts(k: int, d: int, metric: int) -> Parts:
-    pace, loads = np.zeros(1, _PACE), np.zeros(k, LOAD)
+    pace, loads = np.zeros(1, PACE), np.zeros(k, LOAD)
     pace[["usual", "far", "heaviest"]], loads["factor"] = np.inf, 1 / k
     centers, sums = aligned(float, (k, d), (k, d))
     rule, tallies = Rule(centers, np.ones(k), np.zeros(k), metric), np.zeros((2, k), TALLY)

@@ -11,7 +11,7 @@ from stream_wkm.threads import in_background
 #: refit of a model with fewer values than that in its centres. Those take some tens of milliseconds at most.
 PAUSE, SMALL = 5e7, 8192
 #: The refit is given the events that take 1 / DRAG of its work, and may slow them by twice as much.
-DRAG = 4
+DRAG = 6
 
 
 class Aside:

@@ -101,7 +101,7 @@ class Refit:
         rows, (k, d) = int(state.parts.sample.terms[0]["filled"]), state.rule.centers.shape
         self.pass_work = rows * (k * d / 8 + 2 * k + 24 * d + 400)
         self.full = rows == len(state.parts.sample.rows) or bool(state.watch["started"])
-        passes = min(WORK / max(1, self.pass_work), MOST_PASSES, 24 + 8 * k)
+        passes = min(WORK / max(1, self.pass_work), MOST_PASSES, 24 + 2 * k)
         if occasion == Occasion.PLANNED:  # which may well find nothing, so it takes no longer than the stream
             passes = min(passes, state.events / max(1, rows))
         self.passes = max(FEWEST_PASSES, passes * (self.full and not state.space.function)) if occasion else 2

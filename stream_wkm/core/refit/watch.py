@@ -100,7 +100,11 @@ def _look(state: State) -> Occasion | None:
     elapsed, watch["reviewed"] = events - watch["reviewed"], events
     watch["outliers"] += tallies["outliers"].sum()
     age = float(state.pace["age"] + state.pace["open"])
-    step = max(16, len(state.targets), events // 3) if not watch["started"] else max(min(age / 3, INTERVAL), age / 20, 256)
+    step = (
+        max(16, len(state.targets), events // 3)
+        if not watch["started"]
+        else max(min(age / 3, INTERVAL), age / 20, 256)
+    )
     watch["next"] = events + int(step)
     occasion = None
     if tallies["mass"].any():
