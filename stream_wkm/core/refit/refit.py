@@ -30,6 +30,7 @@ SCALE_EVENTS = 32_000  # after which a feature's scale is frozen
 #: moves labels, so small gains are not worth it.
 BAR, BEHIND = 1.02, 1.08
 STALE = 1.25  # and by how much it may be worse on the latest third of the sample
+MATURE = 200_000  # events remembered. Then a planned refit must gain as large a part as it relabels
 
 
 class Occasion(IntEnum):
@@ -56,6 +57,7 @@ class Outcome:
     usual: Usual
     solution: Solution | None  # None to keep the model's own rule
     ballast: float  # the events that the counts should weigh at least
+    put_off: bool  # a better fit was found, but the latest events did not bear it out
 
 
 def due_ratios(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -97,7 +99,7 @@ class Refit:
     """Changes nothing. Its outcome depends on the state alone, so it can be worked out anywhere."""
 
     def __init__(self, state: State, occasion: Occasion) -> None:
-        self.state, self.occasion = state, occasion
+        self.state, self.occasion, self.put_off = state, occasion, False
         rows, (k, d) = int(state.parts.sample.terms[0]["filled"]), state.rule.centers.shape
         self.pass_work = rows * (k * d / 8 + 2 * k + 24 * d + 400)
         self.full = rows == len(state.parts.sample.rows) or bool(state.watch["started"])
@@ -127,7 +129,7 @@ class Refit:
             solution = self._better(search, rule, ratios, recent, rescaled)
         rule = solution.rule if solution else rule
         heavy = ballast(state, data, rule) if solution else 0.0
-        return Outcome(ratios, measured, heaviest, usual_of(state, data, rule, far), solution, heavy)
+        return Outcome(ratios, measured, heaviest, usual_of(state, data, rule, far), solution, heavy, self.put_off)
 
     def _better(
         self, search: Search, rule: Rule, ratios: np.ndarray, recent: Data, forced: bool
@@ -154,13 +156,16 @@ class Refit:
         # Old events may be of a kind that has gone, so the latest must not lose much by it.
         planned = occasion == Occasion.PLANNED and not forced
         if planned and search.judge(best.rule, recent).score > STALE * search.judge(rule, recent).score:
+            self.put_off = True
             return None
         if state.watch["onset"]:
             # A change drags centres about before it is acted on. One that is back where it was takes that id.
             homes = Data(search.data.space, state.calm_centers * ratios, np.ones(k))
             back = homes.shortlist(homes.space.plain_rule(best.rule.centers), 1).costs < best.cost / 4
             old = np.where(back, homes.rows, old)
-        return search.renumber(best, old, state.targets)
+        best = search.renumber(best, old, state.targets)
+        moved = search.data.mean(best.ids != own.ids)
+        return None if planned and state.pace["age"] > MATURE and own.score < best.score * (1 + moved) else best
 
 
 def ballast(state: State, data: Data, rule: Rule) -> float:

@@ -53,6 +53,8 @@ def take_outcome(state: State, occasion: Occasion, outcome: Outcome | None) -> N
     with all_or_nothing(state.parts.sample.rows):
         if outcome:
             apply(state, occasion, outcome)
+            if outcome.put_off:
+                state.watch["planned"] = min(state.watch["planned"], state.events + int(state.pace["age"] / 3))
             if outcome.solution and occasion != Occasion.FAR:
                 state.watch["strays"] = 1 - USUAL
             if outcome.solution:
