@@ -8,11 +8,12 @@ BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__' benchmarks/*.py
 
 .PHONY: demo test lint bench broker
 
-demo: .venv/has-base  ## compare loads with and without balancing
+demo: .venv/has-base  ## show even loads, even shifts and a worker who joins
 	@$(BIN)/stream-wkm demo
 
+# Many tests wait for a broker or a daemon, so there are more workers than cores. Each starts Python many times.
 test: .venv/has-dev  ## run the tests
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(TESTS)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 4 --dist loadgroup $(TESTS)
 
 lint: .venv/has-dev  ## check style, types and layers
 	$(BIN)/ruff check

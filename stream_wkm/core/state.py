@@ -60,7 +60,7 @@ class State:
             k, d, self.space.cost_metric if exact or not params.alpha else self.space.metric
         )
         self.rule, self.pace = self.parts.rule, self.parts.pace[0]
-        #: The same memory as `pace`, by attribute. Each call reads it, and this way takes a tenth of the time.
+        #: The same memory as `pace`, by attribute. Each call reads it, and this way is ten times as quick.
         self.quick: Any = _QUICK_PACE.from_buffer(self.parts.pace)
         self._watch = np.zeros(1, _WATCH)
         self.watch = self._watch[0]

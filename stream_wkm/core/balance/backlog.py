@@ -16,13 +16,13 @@ from stream_wkm.jit import index, inline, kernel
 
 # With no window. A smaller allowance or more strength holds loads closer, and sends more events astray.
 ALLOWANCE = 0.009  # of the weight that the cluster is due over the model's memory
-CHANCE = 0.7  # or, if that is more, so many standard deviations of chance
-STRENGTH = 1.3  # the pressure of a backlog as large as its allowance, in typical costs. It grows as the cube
-#: A cluster whose demand swings is allowed more, as these powers of its variance over that of chance. Most
-#: of that is for falling short, since filling it out of season spoils it for when its events come back.
-SWING_OVER, SWING_UNDER = 0.125, 0.75
+CHANCE = 0.15  # or, if that is more, so many standard deviations of chance
+STRENGTH = 0.85  # the pressure of a backlog as large as its allowance, in typical costs. It grows as the cube
+#: A cluster whose demand swings may fall further short, since filling it out of season spoils it for when its
+#: events come back. Its allowance grows as this power of its variance over that of chance.
+SWING = 0.875
 #: Prices answer to demand, and take over pressure, so many times in the model's memory. More adds churn.
-AGILITY, TAKEOVER = 5.0, 2.0
+AGILITY, TAKEOVER = 6.5, 2.0
 
 # In a window, pressure grows as the square of the backlog over what chance could still undo.
 WINDOW_STRENGTH = 0.75  # in typical costs
@@ -132,8 +132,7 @@ def tune(backlog: Backlog) -> None:
         else:
             due = 8.0 + terms.memory * c.rate
             allowance = max(ALLOWANCE * due, CHANCE * math.sqrt(due * terms.typical))
-            swing = max(1.0, c.swing)
-            over, under = allowance * _eighths(swing, SWING_OVER), allowance * _eighths(swing, SWING_UNDER)
+            over, under = allowance, allowance * _eighths(max(1.0, c.swing), SWING)
             strength = STRENGTH * max(terms.cost, c.stride / 4)  # a cluster far from the rest needs more
             c.over, c.under = strength / (over * over * over), strength / (under * under * under) * terms.even
 

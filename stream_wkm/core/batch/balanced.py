@@ -199,7 +199,10 @@ def _undivided(
         quotas = _making_room(quotas, pinned)
         least = np.inf if (pinned >= quotas.high).any() else least
         # Where limits leave room, aim inside them by more than what rounding has cost so far.
-        over, under = over + 2 * (masses - quotas.high).clip(0, slight), under + 2 * (quotas.low - masses).clip(0, slight)
+        over, under = (
+            over + 2 * (masses - quotas.high).clip(0, slight),
+            under + 2 * (quotas.low - masses).clip(0, slight),
+        )
         low, high = np.minimum(quotas.low + under, quotas.aim), np.maximum(quotas.high - over, quotas.aim)
         places, parts, _ = transport(lists, rule.gains, weights, quotas._replace(low=low, high=high), prices)
     return best

@@ -19,8 +19,8 @@ LARGE = 5e8
 TOLERANCE, LARGE_TOLERANCE = 1e-4, 4e-3
 RESTARTS, PASSES, LARGE_PASSES = 4, 100, 16
 GROWTH = 4  # of the rows, from one stage to the next
-#: Rows a cluster that are enough to anneal on. And for each sweep, how far a row raises its cluster's price, in
-#: typical costs, and whether the centres then move. More sweeps save rounds of the exact solver.
+#: Rows a cluster that are enough to anneal on. And for each sweep, how far a row raises its cluster's price,
+#: in typical costs, and whether the centres then move. More sweeps save rounds of the exact solver.
 ANNEALED = 64
 ANNEALING = (0.012, True), (0.025, True), (0.025, True), (0.007, True), (0.0015, False)
 NEAR_ENOUGH = 0.008  # the most by which exact loads may be off in a large job
@@ -174,7 +174,7 @@ class Fit:
         self.loads["received"] = self.data.masses(self.ids, self.k)
 
     def _anneal(self) -> None:
-        """Bring centres and prices near their best by sweeps, on a sample that holds each cluster in proportion.
+        """Bring centres and prices near their best by sweeps, on a sample with each cluster in proportion.
 
         A price that must bridge a gap between modes answers only to a slight excess, which chance would hide.
         """

@@ -57,7 +57,7 @@ def _slot(context: Any, builder: Any, memory: Any, value: Any) -> Any:
     return builder.bitcast(data, context.get_value_type(_EVENT).as_pointer())
 
 
-# Handing a kernel twenty arrays takes longer than learning an event. So they are stowed once, as it holds them.
+# Handing a kernel twenty arrays takes longer than learning an event. So they are stowed once, ready for it.
 @intrinsic
 def _stow(_: Any, memory: Any, event: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:

@@ -38,7 +38,7 @@ class Aside:
         return self._future
 
     def keep_pace(self, seconds: float) -> None:
-        """Wait a little after events that took so many seconds, so that no one call waits for all the work."""
+        """Wait a little after events that took so many seconds, so that no one call waits for it all."""
         wait([self._work()], 2 * DRAG * seconds)
 
     def outcome(self) -> Outcome | None:

@@ -129,7 +129,9 @@ class Refit:
             solution = self._better(search, rule, ratios, recent, rescaled)
         rule = solution.rule if solution else rule
         heavy = ballast(state, data, rule) if solution else 0.0
-        return Outcome(ratios, measured, heaviest, usual_of(state, data, rule, far), solution, heavy, self.put_off)
+        return Outcome(
+            ratios, measured, heaviest, usual_of(state, data, rule, far), solution, heavy, self.put_off
+        )
 
     def _better(
         self, search: Search, rule: Rule, ratios: np.ndarray, recent: Data, forced: bool
@@ -165,7 +167,9 @@ class Refit:
             old = np.where(back, homes.rows, old)
         best = search.renumber(best, old, state.targets)
         moved = search.data.mean(best.ids != own.ids)
-        return None if planned and state.pace["age"] > MATURE and own.score < best.score * (1 + moved) else best
+        return (
+            None if planned and state.pace["age"] > MATURE and own.score < best.score * (1 + moved) else best
+        )
 
 
 def ballast(state: State, data: Data, rule: Rule) -> float:

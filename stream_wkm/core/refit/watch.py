@@ -54,7 +54,9 @@ def take_outcome(state: State, occasion: Occasion, outcome: Outcome | None) -> N
         if outcome:
             apply(state, occasion, outcome)
             if outcome.put_off:
-                state.watch["planned"] = min(state.watch["planned"], state.events + int(state.pace["age"] / 3))
+                state.watch["planned"] = min(
+                    state.watch["planned"], state.events + int(state.pace["age"] / 3)
+                )
             if outcome.solution and occasion != Occasion.FAR:
                 state.watch["strays"] = 1 - USUAL
             if outcome.solution:
