@@ -31,7 +31,7 @@ n_clusters: 8
 # metric: euclidean           # or haversine, cosine, manhattan
 # standardize: false
 # labels: [a, b, c, d, e, f, g, h]
-# alpha: 3                    # strength of soft balance; 0 is plain k-means
+# alpha: 3                    # strength of soft balance; 0 turns it off
 # beta: 0.9                   # inertia of the scaling factors
 # half_life: 500000           # in events, or a duration such as 30d; none never forgets
 # outlier_distance: 10        # in usual distances; none marks no outliers

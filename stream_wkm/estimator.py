@@ -40,7 +40,7 @@ class WeightedKMeans(base.Clusterer):
     n_clusters
         The number of clusters, k.
     alpha
-        How hard the soft rule pushes towards even loads. At 0 this is plain k-means.
+        How hard the soft rule pushes towards even loads. At 0 this is k-means that ignores outliers.
     beta
         The share of the old scaling factors that is kept at each mini-batch.
     half_life

@@ -35,7 +35,7 @@ class BalancedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
     balance : {"soft", "exact"}
         "soft" evens loads out at little cost in tightness. "exact" makes them meet their targets.
     alpha, beta : float
-        How hard the soft rule pushes, where 0 is plain k-means, and how slowly its factors move.
+        How hard the soft rule pushes, where 0 is not at all, and how slowly its factors move.
     shares : sequence of k floats, optional
         The relative weight that each cluster should take. By default they are equal.
     min_load, max_load : float, optional

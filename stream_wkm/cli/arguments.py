@@ -101,10 +101,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         added.set_defaults(handler=handler)
         return added
 
+    streaming = tuple(setting for setting in MODEL if setting.name != "min_load")
     common = {"files": FILES, "fields": FIELDS}
     run = command("run", "stream:run", "label a stream, learning as it goes", _RUN)
     serving = {"HTTP": HTTP, "monitoring": SERVING + LOGGING, "Kafka": KAFKA}
-    run.add_settings({**common, "model": MODEL + CLOCK, "resuming": RESUMING, **serving})
+    run.add_settings({**common, "model": streaming + CLOCK, "resuming": RESUMING, **serving})
 
     example = "  stream-wkm predict events.csv --checkpoint state --extra-fields distance"
     predict = command(
@@ -117,7 +118,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     example = "  stream-wkm preview state --shares ada=2,ben=1,cy=1"
     preview = command("preview", "preview:preview", "show what a change of roster would move", example)
-    preview.add_settings({"model": MODEL})
+    preview.add_settings({"model": streaming})
     preview.usage = "%(prog)s [DIR] [options]"
     preview.add_argument("checkpoint", nargs="?", metavar="DIR", help="checkpoint folder or file")
     preview.add_argument("--json", action="store_true", help="write JSON in place of a table")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,7 +39,7 @@ _WATCH = np.dtype(
         ("factor_movement", float),
     ]
 )
-_QUICK_PACE = np.ctypeslib.as_ctypes_type(PACE)
+_QUICK_PACE = np.ctypeslib.as_ctypes_type(cast(Any, PACE))  # numpy's stubs leave out records
 FROZEN = -1
 
 

@@ -42,7 +42,7 @@ class Screen(NamedTuple):
 def new_screen(k: int, d: int) -> Screen:
     rows, tile = (LANES, d + -d % LANES + LANES), (d + 3, TILE)
     rough = aligned(np.float32, (1, d), rows, (-(-k // TILE), *tile), tile, (k + -k % BLOCK, TILE), (4, TILE))
-    return Screen(np.zeros(1, _NOTES), np.zeros((1, d)), *rough, np.zeros((2, k)))
+    return Screen._make([np.zeros(1, _NOTES), np.zeros((1, d)), *rough, np.zeros((2, k))])
 
 
 @driver

@@ -82,7 +82,7 @@ MODEL = tuple(
         choice("metric", METRICS, "distance; haversine takes latitude then longitude, in degrees"),
         Setting("standardize", boolean, None, "scale each feature by its spread at the start"),
         Setting("labels", optional(_labels), "A,B,...", "names to write in place of 0 to K-1"),
-        Setting("alpha", number, "X", "strength of soft balance; 0 is plain k-means"),
+        Setting("alpha", number, "X", "strength of soft balance; 0 turns it off"),
         Setting("beta", number, "X", "inertia of the scaling factors, from 0 to 1"),
         Setting(
             "half_life",
