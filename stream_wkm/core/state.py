@@ -1,9 +1,10 @@
 """All that a model is: settings, roster, space, the online step's arrays, and what its reviews remember."""
 
+import ctypes
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -39,8 +40,11 @@ _WATCH = np.dtype(
         ("factor_movement", float),
     ]
 )
-_QUICK_PACE = np.ctypeslib.as_ctypes_type(cast(Any, PACE))  # numpy's stubs leave out records
 FROZEN = -1
+
+
+class _QuickPace(ctypes.Structure):
+    _fields_ = tuple((name, np.ctypeslib.as_ctypes_type(np.dtype(kind))) for name, kind, *_ in PACE.descr)
 
 
 class State:
@@ -61,7 +65,7 @@ class State:
         )
         self.rule, self.pace = self.parts.rule, self.parts.pace[0]
         #: The same memory as `pace`, by attribute. Each call reads it, and this way is ten times as quick.
-        self.quick: Any = _QUICK_PACE.from_buffer(self.parts.pace)
+        self.quick = _QuickPace.from_buffer(self.parts.pace)
         self._watch = np.zeros(1, _WATCH)
         self.watch = self._watch[0]
         #: Centres: when the start was over, at the last review, and at the last one that found nothing amiss.

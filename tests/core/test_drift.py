@@ -146,7 +146,7 @@ def test_far_modes_settle(k, modes, d, options):
         X = means[rng.integers(modes, size=50_000)] + rng.standard_normal((50_000, d), np.float32)
         model.learn_many(X)
         refits.append(model.status().refits)
-    assert refits[2] == refits[-1]
+    assert refits[3] == refits[-1]  # the fit of the first full sample is in by then
     assert model.status().imbalance < 1.4
 
 

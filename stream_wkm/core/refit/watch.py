@@ -113,7 +113,7 @@ def _look(state: State) -> Occasion | None:
     occasion = None
     if tallies["mass"].any():
         _observe(state, tallies, elapsed, age)
-        occasion = None if state.pending else _occasion(state, tallies, elapsed)
+        occasion = None if state.pending else _occasion(state, tallies)
     elif events >= max(watch["planned"], 256) and not parts.sample.terms[0]["weight"]:
         log.warning("nothing has been learnt: all %d events so far weigh less than %g", events, MIN_WEIGHT)
         watch["planned"] = GROWTH * events
@@ -150,7 +150,7 @@ def _observe(state: State, tallies: np.ndarray, elapsed: int, age: float) -> Non
     state.starved[:] = (expected > 32) & (got < STARVED * state.targets * weight) & (watch["distortion"] > 0)
 
 
-def _occasion(state: State, tallies: np.ndarray, elapsed: int) -> Occasion | None:
+def _occasion(state: State, tallies: np.ndarray) -> Occasion | None:
     watch, events, weight = state.watch, state.events, tallies["mass"].sum()
     chance = 2 * math.sqrt(tallies["squares"].sum()) / weight
     strays, real = tallies["strays"].sum() / weight, real_weight(state.targets)
@@ -170,7 +170,8 @@ def _occasion(state: State, tallies: np.ndarray, elapsed: int) -> Occasion | Non
         # Centres that the user gave are kept unless they prove poor, as fitted ones are later.
         return Occasion.PLANNED if events >= len(state.parts.sample.rows) else Occasion.SURVEY
     if amiss and not watch["onset"]:
-        watch["onset"], watch["onset_halvings"] = max(1, events - elapsed // 2), state.pace["halvings"]
+        # It began before now, but a fit of what has come since must hold no event from before it.
+        watch["onset"], watch["onset_halvings"] = events, state.pace["halvings"]
     elif not (amiss or watch["answered"]):
         watch["onset"], state.calm_centers[:] = 0, state.rule.centers
     if watch["onset"]:
