@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -23,6 +23,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_n
 index = cast(Callable[[Any], int], np.int64)
 _ENTRIES: dict[tuple[Any, Hashable], Any] = {}
 _COMPILING = threading.RLock()
+PATIENCE = 60  # seconds to wait for another process that is compiling the same kernel
 
 
 def _features() -> frozenset[str]:
@@ -88,18 +89,34 @@ def _compile(dispatcher: Any, signature: Any) -> Any:
         def contents() -> bytes:
             return _digest(*(file.read_bytes() for file in files())).encode()
 
-        try:
-            whole = seal.read_bytes() == contents()
-        except OSError:
-            whole = False
-        with contextlib.suppress(OSError):  # a full disk costs only time, at the next start
-            for file in () if whole else files():
-                file.unlink(missing_ok=True)
+        def whole() -> bool:
+            try:
+                return seal.read_bytes() == contents()
+            except OSError:
+                return False
+
+        # A full disk costs only time, at the next start.
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            if not whole():
+                stack.enter_context(_turn(seal))
+                for file in () if whole() else files():
+                    file.unlink(missing_ok=True)
             misses = dispatcher.stats.cache_misses.total()
             build()
             if dispatcher.stats.cache_misses.total() > misses:
                 seal.write_bytes(contents())
         return build()
+
+
+@contextlib.contextmanager
+def _turn(seal: Path) -> Iterator[None]:
+    """Let processes that start together compile a kernel once. One that hangs holds up no other for long."""
+    from filelock import FileLock  # slow to import, and only a first start needs it
+
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # a timeout is one too
+            stack.enter_context(FileLock(seal.with_suffix(".lock"), timeout=PATIENCE))
+        yield
 
 
 def _digest(*parts: bytes) -> str:

@@ -19,6 +19,11 @@ from stream_wkm.core.params import Params
 from tests.support import ROOT, clusters, jsonl, points
 
 STORED = ROOT / "tests" / "stored"
+HELD = {
+    name: held
+    for file in STORED.glob("contents*.json")
+    for name, held in json.loads(file.read_text()).items()
+}
 
 
 def learnt(n):
@@ -48,7 +53,7 @@ def test_a_loaded_model_goes_on_as_if_unbroken(path):
     assert np.array_equal(checkpoint.load(path).model.learn(more).ids, learnt(300).learn(more).ids)
 
 
-@pytest.mark.parametrize(("name", "held"), json.loads((STORED / "contents.json").read_text()).items())
+@pytest.mark.parametrize(("name", "held"), sorted(HELD.items()))
 def test_checkpoints_of_released_formats_open_whole(name, held):
     """These files are never written again. A new format adds files of its own, and a migration."""
     model = checkpoint.load(STORED / name).model

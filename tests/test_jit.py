@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -51,6 +52,12 @@ def test_a_damaged_cache_is_compiled_again_and_a_whole_one_is_not(run, tmp_path)
     assert run() == "True\n8 8.0 8\n2 compiled\n"
     assert run() == "True\n8 8.0 8\n0 compiled\n"
     assert run(NUMBA_BOUNDSCHECK="1").startswith("False\nout of bounds")
+
+
+def test_processes_that_start_together_compile_each_kernel_once(run):
+    with ThreadPoolExecutor(3) as pool:
+        outputs = list(pool.map(lambda _: run(), range(3)))
+    assert sum(int(output.split()[-2]) for output in outputs) == 2
 
 
 ON_A_HOST = """

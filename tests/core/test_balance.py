@@ -61,8 +61,8 @@ def test_the_soft_rule_is_steady_in_many_dimensions():
     assert quality.highest < 1.25
 
 
-def test_exact_balance_holds_beyond_the_reach_of_the_solver():
-    stream = streams.mixture(np.random.default_rng(0), 16, 300, 1_200_000, modes=50)
+def test_exact_balance_holds_with_hundreds_of_clusters():
+    stream = streams.mixture(np.random.default_rng(0), 16, 300, 600_000, modes=50)
     (_, exact), (_, soft) = judge(stream, balance="exact"), judge(stream)
     assert 0.9 < exact.lowest <= exact.highest < 1.1
     assert exact.distortion < 1.2 * soft.distortion

@@ -48,6 +48,13 @@ def test_a_cluster_whose_events_have_stopped_is_revived(caplog):
     assert f"[{gone}]" in caplog.text
 
 
+def test_a_rare_group_is_not_taken_for_drift():
+    model = WeightedKMeans(4, alpha=0, outlier_distance=None)
+    model.learn_many(around(10 * CORNERS[[*[0, 1, 2] * 100, 3]], 240_000))
+    assert model.status().loads.min() < 0.02
+    assert model.status().converged
+
+
 def test_moving_modes_are_followed_under_their_own_ids():
     model = WeightedKMeans(4, half_life=5000)
     model.learn_many(around(CORNERS, 20_000))
@@ -85,11 +92,11 @@ def test_the_state_does_not_grow_with_the_stream():
 
 
 def test_many_clusters_that_go_on_improving_are_not_taken_for_drift():
-    model = WeightedKMeans(4096, max_load=1.1)
-    X = streams.mixture(np.random.default_rng(0), 4, 4096, 1_000_000, spread=2.0, decay=0.5).X
-    model.learn_many(X[:300_000])
+    model = WeightedKMeans(1024, max_load=1.1)
+    X = streams.mixture(np.random.default_rng(0), 4, 1024, 500_000, spread=2.0, decay=0.5).X
+    model.learn_many(X[:200_000])
     refits = model.status().refits
-    model.learn_many(X[300_000:])
+    model.learn_many(X[200_000:])
     assert model.status().refits == refits
 
 

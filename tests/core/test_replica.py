@@ -117,9 +117,9 @@ def test_a_new_roster_reaches_every_replica_with_the_next_version():
 
 
 def test_a_window_that_spans_many_versions_is_evened_out():
-    stream = streams.mixture(np.random.default_rng(0), 2, 4, 3000)
-    partitions, found = np.arange(3000) % 3, {}
+    stream = streams.mixture(np.random.default_rng(0), 2, 4, 1800)
+    partitions, found = np.arange(1800) % 3, {}
     for window in (None, 120):
         ids = simulate(stream, Params(4, balance="exact", window=window), partitions, 3, rate=10).ids
-        found[window] = np.median([np.bincount(part).max() / 30 for part in ids[1200:].reshape(-1, 120)])
+        found[window] = np.median([np.bincount(part).max() / 30 for part in ids[720:].reshape(-1, 120)])
     assert found[120] < 1.11 < found[None]

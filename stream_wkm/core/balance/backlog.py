@@ -16,13 +16,13 @@ from stream_wkm.jit import index, inline, kernel
 
 # With no window. A smaller allowance or more strength holds loads closer, and sends more events astray.
 ALLOWANCE = 0.009  # of the weight that the cluster is due over the model's memory
-CHANCE = 0.15  # or, if that is more, so many standard deviations of chance
+CHANCE = 0.2  # or, if that is more, so many standard deviations of chance
 STRENGTH = 0.85  # the pressure of a backlog as large as its allowance, in typical costs. It grows as the cube
 #: A cluster whose demand swings may fall further short, since filling it out of season spoils it for when its
 #: events come back. Its allowance grows as this power of its variance over that of chance.
 SWING = 0.875
 #: Prices answer to demand, and take over pressure, so many times in the model's memory. More adds churn.
-AGILITY, TAKEOVER = 6.5, 2.0
+AGILITY, TAKEOVER = 7.5, 2.0
 
 # In a window, pressure grows as the square of the backlog over what chance could still undo.
 WINDOW_STRENGTH = 0.75  # in typical costs
@@ -133,7 +133,7 @@ def tune(backlog: Backlog) -> None:
             due = 8.0 + terms.memory * c.rate
             allowance = max(ALLOWANCE * due, CHANCE * math.sqrt(due * terms.typical))
             over, under = allowance, allowance * _eighths(max(1.0, c.swing), SWING)
-            strength = STRENGTH * max(terms.cost, c.stride / 4)  # a cluster far from the rest needs more
+            strength = STRENGTH * max(terms.cost, c.stride / 3)  # a cluster far from the rest needs more
             c.over, c.under = strength / (over * over * over), strength / (under * under * under) * terms.even
 
 

@@ -115,14 +115,14 @@ def teach(
     i: int,
     w: float,
     cost: float,
-    usual: float,
+    stray: bool,
     tally: Any,
     sums: np.ndarray,
 ) -> None:
     """Add an event to its cluster's tally and sum. An outlier, whose cost is NaN, pulls on no centre."""
     tally.mass += w
     tally.squares += w * w
-    if not cost <= usual:
+    if stray:
         tally.strays += w
     if cost == cost:
         tally.scatter += w * cost
@@ -180,10 +180,13 @@ def _learn_tile(
                 count(backlog, label if terms.even else i, w)
             if windowed:
                 parts.window.given[np.uint64(label)].open += true
-            # An event that is sent far away teaches its own cluster, or it would drag centres about.
+            # An event that is sent far away teaches its own cluster, or it would drag centres about. It is
+            # a stray, and so a sign of drift, only if it is far from that one too.
+            stray = not cost <= usual
             if pressed and cost > 2.0 * usual:
                 i = _home(points, row, rule, given)
-            teach(points, row, rule.centers, i, w, cost, usual, tallies[np.uint64(i)], parts.sums)
+                stray = spread_cost(points, row, rule, given, i) > usual
+            teach(points, row, rule.centers, i, w, cost, stray, tallies[np.uint64(i)], parts.sums)
             tallies[np.uint64(label)].received += w
             pace.peak = max(pace.peak, true)
             offer(parts.sample, points, row, w, event + t, rule.centers[i])

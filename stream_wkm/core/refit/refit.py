@@ -30,7 +30,8 @@ SCALE_EVENTS = 32_000  # after which a feature's scale is frozen
 #: moves labels, so small gains are not worth it.
 BAR, BEHIND = 1.02, 1.08
 STALE = 1.25  # and by how much it may be worse on the latest third of the sample
-MATURE = 200_000  # events remembered. Then a planned refit must gain as large a part as it relabels
+#: Once so many events are remembered, a refit must gain so many times the part that it relabels.
+MATURE, RELABELLING = 100_000, 2.0
 
 
 class Occasion(IntEnum):
@@ -166,10 +167,16 @@ class Refit:
             back = homes.shortlist(homes.space.plain_rule(best.rule.centers), 1).costs < best.cost / 4
             old = np.where(back, homes.rows, old)
         best = search.renumber(best, old, state.targets)
-        moved = search.data.mean(best.ids != own.ids)
-        return (
-            None if planned and state.pace["age"] > MATURE and own.score < best.score * (1 + moved) else best
-        )
+        needed = forced or occasion == Occasion.FAR or (state.starved.any() and not planned)
+        if needed or state.pace["age"] < MATURE:
+            return best
+
+        def pays(new: Solution, old: Solution) -> bool:
+            return old.score > new.score * (1 + RELABELLING * search.data.mean(new.ids != old.ids))
+
+        # Polishing takes out what is only the swing of the moment.
+        best = best if pays(best, polished) else polished
+        return best if not planned or pays(best, own) else None
 
 
 def ballast(state: State, data: Data, rule: Rule) -> float:

@@ -147,7 +147,10 @@ def _observe(state: State, tallies: np.ndarray, elapsed: int, age: float) -> Non
     state.last_centers[:], state.last_factors[:] = centers, factors
     expected = state.targets * weight**2 / tallies["squares"].sum()  # events, or their like
     got = np.maximum(tallies["mass"], tallies["received"])
-    state.starved[:] = (expected > 32) & (got < STARVED * state.targets * weight) & (watch["distortion"] > 0)
+    due = state.targets
+    if not (state.params.alpha or terms["even"]) and (counts := state.parts.loads["count"]).any():
+        due = np.minimum(due, counts / counts.sum())  # nothing asks a rare group to grow
+    state.starved[:] = (expected > 32) & (got <= STARVED * due * weight) & (watch["distortion"] > 0)
 
 
 def _occasion(state: State, tallies: np.ndarray) -> Occasion | None:

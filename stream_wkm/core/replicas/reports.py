@@ -97,7 +97,7 @@ def _tally(
         if w >= MIN_WEIGHT:
             cost = spread_cost(points, row, rule, given, i)
             cost = np.nan if cost > far and is_outlier(points, row, rule, given, far) else cost
-            teach(points, row, rule.centers, i, w, cost, usual, tallies[i], sums)
+            teach(points, row, rule.centers, i, w, cost, not cost <= usual, tallies[i], sums)
             tallies[i].received += w
 
 
