@@ -161,22 +161,23 @@ class Refit:
         if planned and search.judge(best.rule, recent).score > STALE * search.judge(rule, recent).score:
             self.put_off = True
             return None
-        if state.watch["onset"]:
-            # A change drags centres about before it is acted on. One that is back where it was takes that id.
-            homes = Data(search.data.space, state.calm_centers * ratios, np.ones(k))
-            back = homes.shortlist(homes.space.plain_rule(best.rule.centers), 1).costs < best.cost / 4
-            old = np.where(back, homes.rows, old)
         best = search.renumber(best, old, state.targets)
         needed = forced or occasion == Occasion.FAR or (state.starved.any() and not planned)
-        if needed or state.pace["age"] < MATURE:
+        if not needed and state.pace["age"] > MATURE:
+            # Polishing takes out what is only the swing of the moment.
+            best = best if _pays(search.data, best, polished) else polished
+            if planned and not _pays(search.data, best, own):
+                return None
+        if not state.watch["onset"]:
             return best
+        # A change drags centres about before it is acted on. One that is back where it was takes that id.
+        homes = Data(search.data.space, state.calm_centers * ratios, np.ones(k))
+        back = homes.shortlist(homes.space.plain_rule(best.rule.centers), 1).costs < best.cost / 4
+        return search.renumber(best, np.where(back, homes.rows, old), state.targets)
 
-        def pays(new: Solution, old: Solution) -> bool:
-            return old.score > new.score * (1 + RELABELLING * search.data.mean(new.ids != old.ids))
 
-        # Polishing takes out what is only the swing of the moment.
-        best = best if pays(best, polished) else polished
-        return best if not planned or pays(best, own) else None
+def _pays(data: Data, new: Solution, old: Solution) -> bool:
+    return old.score > new.score * (1 + RELABELLING * data.mean(new.ids != old.ids))
 
 
 def ballast(state: State, data: Data, rule: Rule) -> float:
