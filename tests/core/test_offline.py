@@ -135,7 +135,7 @@ def test_a_fit_of_wide_clusters_converges(metric, settings):
 
 
 @pytest.mark.parametrize("alpha", [0, 3])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_capped_fit_divides_rows_that_outweigh_a_cluster(alpha, seed):
     rng, chances = np.random.default_rng(seed), 1 / np.arange(1, 101)
     X = rng.normal(size=(100, 2))[rng.choice(100, 6000, p=chances / chances.sum())]

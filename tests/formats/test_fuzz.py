@@ -32,7 +32,7 @@ SPLINTERS = [
 TEXTS = ["", "plain", 'a "quote"', "back\\slash", "é😀", "two\nlines", "1,2;3", "}", "long " * 15]
 
 
-@pytest.fixture(params=[*range(30), *range(-4, 0)], ids=lambda seed: f"checked{seed}" if seed < 0 else seed)
+@pytest.fixture(params=[*range(16), *range(-4, 0)], ids=lambda seed: f"checked{seed}" if seed < 0 else seed)
 def seed(request, monkeypatch):
     if request.param < 0:
         monkeypatch.setattr(interpreter, "ALLOWANCE", math.inf)

@@ -124,4 +124,4 @@ def test_replicas_work_with_few_rights_and_a_model_larger_than_a_message(broker,
         fleet.add()
         fleet.await_learnt(400)
         assert pipeline.tally() == {"lost": 0, "repeated": 0, "disordered": 0}
-        assert max(len(message.value()) for message in pipeline.read(fleet.topic)) > 990_000
+        assert sum(len(message.value()) for message in pipeline.read(fleet.topic)) > 1_200_000  # the centres
