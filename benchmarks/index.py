@@ -5,7 +5,8 @@ python -m benchmarks.index [--only fits,searches,growth]
 faiss's `Kmeans` runs with its defaults and then assigns every row. It gets the better of one thread and all.
 """
 
-import tracemalloc
+import re
+from pathlib import Path
 
 import faiss
 import numpy as np
@@ -72,6 +73,10 @@ def searches():
         row(d, k, f"{n:,}", *cells)
 
 
+def resident(figure):
+    return 1024 * int(re.search(rf"{figure}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 def growth():
     table(
         "Exact `fit` as rows grow (d = 96)",
@@ -86,10 +91,10 @@ def growth():
         rng = np.random.default_rng(0)
         X = embeddings(rng, n // copies, 96, "topics")[rng.permutation(n) % (n // copies)]
         model = WeightedKMeans(k, balance="exact")
-        tracemalloc.start()
+        Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
+        before = resident("VmRSS")
         elapsed = seconds(lambda: model.fit(X), 1)
-        memory = 1 + tracemalloc.get_traced_memory()[1] / X.nbytes
-        tracemalloc.stop()
+        memory = 1 + (resident("VmHWM") - before) / X.nbytes
         row(f"{n:,}", f"{n // copies:,}", k, f"{elapsed:.1f} s", f"{memory:.2f}", span(model.report.loads))
 
 

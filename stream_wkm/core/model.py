@@ -226,9 +226,8 @@ class Model:
         """Fill in what was asked for besides the ids, and any id that is -1."""
         space, rows = self.state.space, slice(start, start + len(points))
         ids, top = labels.ids[rows], 0 if labels.ranks is None else labels.ranks.shape[1]
-        found = shortlist(
-            space, points, rule, min(max(top, 2 * (labels.margin is not None)), len(rule.gains))
-        )
+        costed = labels.margin is not None
+        found = shortlist(space, points, rule, min(max(top, 2 * costed), len(rule.gains)), costed=costed)
         ids[ids < 0] = found.ids[ids < 0, 0]
         if labels.ranks is not None:
             labels.ranks[rows] = found.ids[:, :top]

@@ -184,6 +184,17 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def any_less(_: Any, a: Any, b: Any) -> Any:
+    """Whether a < b in any lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", *values), ir.IntType(a.count))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(a, b), emit
+
+
+@intrinsic
 def store_rounded(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     """Store a rough vector as the nearest 16-bit integers, two to each element of a float32 array."""
 

@@ -23,6 +23,7 @@ def assert_exact(space, X, rule):
     for m in {min(m, len(rule.gains)) for m in (2, 7)}:
         found = shortlist(space, X, rule, m)
         assert found.ids.tolist() == order[:, :m].tolist()
+        assert shortlist(space, X, rule, m, costed=False).ids.tolist() == found.ids.tolist()
         assert found.costs.tolist() == np.take_along_axis(costs, order[:, :m], axis=1).tolist()
 
 

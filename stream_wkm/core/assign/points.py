@@ -59,12 +59,15 @@ def best(space: Space, points: np.ndarray, rule: Rule, ids: np.ndarray | None = 
 
 
 def shortlist(
-    space: Space, points: np.ndarray, rule: Rule, m: int, into: Shortlist | None = None
+    space: Space, points: np.ndarray, rule: Rule, m: int, into: Shortlist | None = None, costed: bool = True
 ) -> Shortlist:
-    """Each point's best m clusters, of k or fewer. Further columns of `into` name others to cost."""
+    """Each point's best m clusters, of k or fewer. Further columns of `into` name others to cost.
+
+    Unless `costed`, only the ids are of use.
+    """
     found = into or Shortlist.blank(len(points), m)
     work = np.empty((m + SPARE, TILE), np.float32), np.empty(m)
     with borrowed_screen(rule) as screen:
-        arguments = points, rule, space.given(points, rule.centers), screen, *work, *found
+        arguments = points, rule, space.given(points, rule.centers), screen, *work, *found, costed
         direct(fill_shortlists, points.itemsize, arguments)(*arguments)
     return found

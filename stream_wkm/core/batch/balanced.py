@@ -92,7 +92,7 @@ def _in_rounds(
         doubtful = np.flatnonzero((scores > floors + (prices - old).min()) | stuck[ids])
         if not len(doubtful):
             break
-        fresh = _listed(data.take(doubtful), rule, width, ids[doubtful], rng)
+        fresh = _listed(data, rule, width, ids[doubtful], rng, doubtful)
         promised = (weights * scores).sum() - quotas.charge(prices) - value
         regrets = scores[doubtful] - fresh.scores(rule, 0)
         torn = regrets > 1e-9 * np.abs(scores[doubtful])
@@ -146,16 +146,21 @@ def _at_any_price(
 
 
 def _listed(
-    data: Data, rule: Rule, width: int, before: np.ndarray | None, rng: np.random.Generator
+    data: Data,
+    rule: Rule,
+    width: int,
+    before: np.ndarray | None,
+    rng: np.random.Generator,
+    rows: np.ndarray | None = None,
 ) -> Shortlist:
-    k = len(rule.gains)
+    k, n = len(rule.gains), len(data if rows is None else rows)
     if width == k:
         return data.shortlist(rule, k)
-    found = Shortlist.blank(len(data), width + 2)
+    found = Shortlist.blank(n, width + 2)
     found.ids[:, width], found.ids[:, width + 1] = NONE, NONE if before is None else before
-    scouts = found.ids[:: 1 + len(data) // (SCOUTS * k), width]
+    scouts = found.ids[:: 1 + n // (SCOUTS * k), width]
     scouts[:] = rng.integers(k, size=len(scouts))
-    return data.shortlist(rule, width, found)
+    return data.shortlist(rule, width, found, rows)
 
 
 def _in_units(weights: np.ndarray, limits: Quotas) -> tuple[np.ndarray, Quotas]:

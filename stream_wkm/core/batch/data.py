@@ -50,8 +50,8 @@ class Data:
     def points(self) -> np.ndarray:
         return self.space.embed(self.rows) if self.raw else self.rows
 
-    def take(self, rows: np.ndarray) -> Data:
-        taken = self.rows.take(rows, axis=0)
+    def take(self, rows: np.ndarray | slice) -> Data:
+        taken = self.rows[rows] if isinstance(rows, slice) else self.rows.take(rows, axis=0)
         return replace(
             self, rows=self.space.embed(taken) if self.raw else taken, weights=self.weights[rows], raw=False
         )
@@ -88,14 +88,19 @@ class Data:
         )
         return ids
 
-    def shortlist(self, rule: Rule, m: int, into: Shortlist | None = None) -> Shortlist:
-        found = into or Shortlist.blank(len(self), m)
+    def shortlist(
+        self, rule: Rule, m: int, into: Shortlist | None = None, only: np.ndarray | None = None
+    ) -> Shortlist:
+        """For all rows, or `only` those, which are gathered a run at a time."""
+        n = len(self if only is None else only)
+        found = into or Shortlist.blank(n, m)
 
-        def fill(pieces: Iterator[Piece]) -> None:
-            for rows, points in pieces:
+        def fill(runs: Iterator[slice]) -> None:
+            for rows in runs:
+                points = self.take(rows if only is None else only[rows]).rows
                 shortlist(self.space, points, rule, m, Shortlist(found.ids[rows], found.costs[rows]))
 
-        self.over(len(rule.gains) + 16 * m, fill)
+        in_parts(self.space, n, len(rule.gains) + 16 * m, fill)
         return found
 
     def costs(self, centers: np.ndarray, ids: np.ndarray) -> np.ndarray:

@@ -10,12 +10,14 @@ from stream_wkm.core.assign.points import borrowed_screen
 from stream_wkm.core.assign.screen import Screen, area_of, prepare, recheck, risen, screen_tile
 from stream_wkm.core.assign.tiles import TILE
 from stream_wkm.core.balance.loads import power_of, resting_loads
-from stream_wkm.core.batch.data import Data
+from stream_wkm.core.batch.data import THREAD_WORK, Data
 from stream_wkm.core.geometry.distance import Rule
 from stream_wkm.jit import direct, index, kernel
+from stream_wkm.threads import side_by_side
 
 _LOAD, _STEP = range(2)
 STALE = 2  # points a cluster, after which the screen is given the rule anew
+HALVED = 64  # points a cluster, from which a sweep may go in halves
 RUN = 8192  # rows that are gathered at a time, to be swept in another order than their own
 
 
@@ -52,15 +54,27 @@ def _sweep(
 def _swept(
     data: Data, rule: Rule, start: np.ndarray, steps: np.ndarray, power: float, order: np.ndarray | None
 ) -> np.ndarray:
-    tracks, ids = np.array([start, steps / data.weights.sum()]), np.empty(len(data), np.int32)
-    with borrowed_screen(rule) as screen:
-        for first in [0] if order is None else range(0, len(data), RUN):
-            rows = slice(None) if order is None else order[first : first + RUN]
-            some = data if isinstance(rows, slice) else data.take(rows)
-            labels, given = np.empty(len(some), np.int32), data.space.given(some.rows, rule.centers)
-            arguments = some.rows, some.weights, rule, given, screen, tracks, float(power), labels
-            direct(_sweep, some.rows.itemsize, arguments)(*arguments)
-            ids[rows] = labels
+    """A large sweep goes in halves side by side, each as if it had all the weight, and ends between them."""
+    n, ids = len(data), np.empty(len(data), np.int32)
+    halves = 1 + (
+        n * rule.centers.size >= 2 * THREAD_WORK and n >= HALVED * len(start) and not data.space.function
+    )
+
+    def sweep(half: int) -> np.ndarray:
+        own, begin, end = rule.take(np.arange(len(start))), n * half // halves, n * (half + 1) // halves
+        tracks, run = np.array([start, steps * (halves / data.weights.sum())]), n if order is None else RUN
+        with borrowed_screen(rule) as screen:
+            for first in range(begin, end, run):
+                rows = slice(first, min(end, first + run))
+                taken = rows if order is None else order[rows]
+                some = data.take(taken)
+                labels, given = np.empty(len(some), np.int32), data.space.given(some.rows, rule.centers)
+                arguments = some.rows, some.weights, own, given, screen, tracks, float(power), labels
+                direct(_sweep, some.rows.itemsize, arguments)(*arguments)
+                ids[taken] = labels
+        return own.gains if power else own.prices
+
+    (rule.gains if power else rule.prices)[:] = sum(side_by_side(sweep, halves)) / halves
     return ids
 
 

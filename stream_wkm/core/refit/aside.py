@@ -10,8 +10,8 @@ from stream_wkm.threads import in_background
 #: The stream simply waits for a refit of less work than this, in the units of `Refit.pass_work`, and for any
 #: refit of a model with fewer values than that in its centres. Those take some tens of milliseconds at most.
 PAUSE, SMALL = 5e7, 8192
-#: The refit is given the events that take 1 / DRAG of its work, and may slow them by twice as much.
-DRAG = 6
+#: The refit is given the events that take 1 / DRAG of its work, and may slow them so many times.
+DRAG, SLOWING = 6, 8
 
 
 class Aside:
@@ -39,7 +39,7 @@ class Aside:
 
     def keep_pace(self, seconds: float) -> None:
         """Wait a little after events that took so many seconds, so that no one call waits for it all."""
-        wait([self._work()], 2 * DRAG * seconds)
+        wait([self._work()], SLOWING * seconds)
 
     def outcome(self) -> Outcome | None:
         return self._work().result()
