@@ -22,12 +22,12 @@ STRENGTH = 0.85  # the pressure of a backlog as large as its allowance, in typic
 #: events come back. Its allowance grows as this power of its variance over that of chance.
 SWING = 0.875
 #: Prices answer to demand, and take over pressure, so many times in the model's memory. More adds churn.
-AGILITY, TAKEOVER = 7.5, 2.0
+AGILITY, TAKEOVER = 7.5, 1.5
 
 # In a window, pressure grows as the square of the backlog over what chance could still undo.
 WINDOW_STRENGTH = 0.75  # in typical costs
-FEW = 36.0  # with fewer events a cluster than this, each one counts, and the strength rises steeply
-SHORT = 0.25  # the part of the pressure that draws events to a cluster that is behind
+FEW = 35.0  # with fewer events a cluster than this, each one counts, and one too many is resisted harder
+SHORT = 0.125  # the part of the strength that draws events to a cluster that is behind, often from afar
 
 _TERMS = np.dtype(
     [
@@ -127,8 +127,8 @@ def tune(backlog: Backlog) -> None:
     for c in backlog.clusters:
         if terms.windowed:
             few = FEW / (3.0 + terms.size * c.rate / terms.typical)
-            c.over = WINDOW_STRENGTH * (1.0 + few * few) * terms.cost / terms.typical
-            c.under = SHORT * c.over
+            strength = WINDOW_STRENGTH * terms.cost / terms.typical
+            c.over, c.under = strength * (1.0 + few * few), strength * SHORT
         else:
             due = 8.0 + terms.memory * c.rate
             allowance = max(ALLOWANCE * due, CHANCE * math.sqrt(due * terms.typical))

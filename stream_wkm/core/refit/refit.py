@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -166,7 +166,8 @@ class Refit:
         if not needed and state.pace["age"] > MATURE:
             # Polishing takes out what is only the swing of the moment.
             best = best if _pays(search.data, best, polished) else polished
-            if planned and not _pays(search.data, best, own):
+            # The model was judged at the prices that suit the sample, which need not be its own.
+            if planned and not _pays(search.data, best, replace(own, ids=search.data.labels(rule))):
                 return None
         if not state.watch["onset"]:
             return best
