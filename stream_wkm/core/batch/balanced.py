@@ -13,6 +13,7 @@ WIDTH = 5  # clusters on a point's shortlist. More let prices move further in on
 RISE = 2.0  # of a price in the first round, over the range of scores on a shortlist. It grows while needed
 SCOUTS = 32  # points for each cluster that also list one at random, which gives weight a way across any gap
 SLIGHT = 0.001  # the part of a quota that a divided row may weigh, and simply go where most of it is
+ROUNDED = 8  # rows a cluster, from which weights may be rounded until the final labels
 PINNINGS = ATTEMPTS = 24
 
 
@@ -40,7 +41,7 @@ def balanced(
     also divides no row. A load may miss its limits by `slack`, where that saves a round.
     """
     k, everyone = len(rule.gains), np.arange(len(data))
-    weights, quotas = _in_units(data.weights, limits)
+    weights, quotas = _in_units(data.weights, limits, final)
     width = k if k <= width + 2 else width
     found = _listed(data, rule, width, before, rng)
     settled = False
@@ -163,17 +164,25 @@ def _listed(
     return data.shortlist(rule, width, found, rows)
 
 
-def _in_units(weights: np.ndarray, limits: Quotas) -> tuple[np.ndarray, Quotas]:
-    """Where rows weigh alike, quotas are whole numbers of them. Then none is divided."""
-    n = len(weights)
-    if weights.min() != weights.max():
+def _in_units(weights: np.ndarray, limits: Quotas, final: bool) -> tuple[np.ndarray, Quotas]:
+    """Weights and quotas as whole numbers, but for the final labels of rows that weigh differently.
+
+    Then rows that weigh alike are never divided, and no search is spent on moving a crumb of one.
+    """
+    if weights.min() == weights.max():
+        units = np.ones(len(weights))
+    elif final or len(weights) < ROUNDED * len(limits.aim):
         low, aim, high = (shares * weights.sum() for shares in limits[:3])
         return weights, Quotas(low, aim, high, limits.give)
+    else:  # each row's rounding is made up for by the next
+        unit = max(np.partition(weights, len(weights) // 4)[len(weights) // 4], weights.mean() / 16)
+        units = np.diff(np.rint(np.cumsum(weights / unit)), prepend=0)
+    n = units.sum()
     aim = np.diff(np.rint(np.cumsum(limits.aim) * n), prepend=0)
     low, high = np.ceil(limits.low * n - 1e-6), np.floor(limits.high * n + 1e-6)
     if (limits.low == limits.high).all():
         low = high = aim
-    return np.ones(n), Quotas(np.minimum(low, aim), aim, np.maximum(high, aim), limits.give)
+    return units, Quotas(np.minimum(low, aim), aim, np.maximum(high, aim), limits.give)
 
 
 def _undivided(

@@ -3,12 +3,12 @@
 import os
 from concurrent.futures import Future, wait
 
-from stream_wkm.core.refit.refit import Occasion, Outcome, Refit
+from stream_wkm.core.refit.refit import MATURE, Occasion, Outcome, Refit
 from stream_wkm.core.state import State
 from stream_wkm.threads import in_background
 
-#: The stream simply waits for a refit of less work than this, in the units of `Refit.pass_work`, and for any
-#: refit of a model with fewer values than that in its centres. Those take some tens of milliseconds at most.
+#: The stream simply waits for a refit of less work than this, in the units of `Refit.pass_work`, and for
+#: those that a model with fewer values than that in its centres needs at once, as at its start.
 PAUSE, SMALL = 5e7, 8192
 #: The refit is given the events that take 1 / DRAG of its work, and may slow them so many times.
 DRAG, SLOWING = 6, 8
@@ -27,7 +27,8 @@ class Aside:
     def delay(refit: Refit) -> int:
         """The events that should pass while this refit is worked out, or 0 if it is short."""
         state, rows = refit.state, refit.state.parts.sample.terms[0]["filled"]
-        short = refit.passes * refit.pass_work < PAUSE or state.rule.centers.size < SMALL
+        can_wait = refit.occasion == Occasion.PLANNED and state.pace["age"] > MATURE
+        short = refit.passes * refit.pass_work < PAUSE or (state.rule.centers.size < SMALL and not can_wait)
         if short or state.space.function:  # which may not be safe to call from another thread
             return 0
         return int(refit.passes * rows / DRAG) + 1
