@@ -13,6 +13,7 @@ from stream_wkm.core.refit.watch import GROWTH, INTERVAL, measure
 from stream_wkm.core.state import FROZEN, State
 
 SCALE_VALUES = 2**22  # that are enough to measure the scales on
+FINDING = 32  # rows a cluster, among which even a rare group has a few. Exact balance gives it no centre
 NEAR, FAR = 0.01, 0.1  # a load that misses its limit by more than these is explained, and is not converged
 
 
@@ -27,7 +28,8 @@ def fit(state: State, X: np.ndarray, weights: np.ndarray, effort: Effort) -> Fit
         space.scales[deviations > 1e-60] /= deviations[deviations > 1e-60]
         state.rule.centers[:] *= space.scales
     given = state.rule.centers.copy() if state.pace["seeded"] else None
-    drawn = _sample(data, len(state.parts.sample.rows), rng)
+    size = len(state.parts.sample.rows)
+    drawn = _sample(data, size if params.balance == "exact" else max(size, FINDING * len(state.targets)), rng)
     usual, far = inliers(state, drawn, rng)
     if X.size <= SCALE_VALUES:
         data = Data(space, data.points, weights)

@@ -212,3 +212,8 @@ def test_a_seed_or_start_set_after_learning_is_used_by_the_next_fit():
         setattr(model, name, value)
         assert model.fit(X).centers == WeightedKMeans(6, **{name: value}).fit(X).centers
         assert model.centers != WeightedKMeans(6).fit(X).centers
+
+
+def test_a_large_plain_fit_finds_rare_groups_among_many_features():
+    X = streams.mixture(np.random.default_rng(0), 512, 64, 16_000, spread=2.0).X.astype(np.float32)
+    assert WeightedKMeans(64, alpha=0).fit(X).report.distortion < 1.1 * 512

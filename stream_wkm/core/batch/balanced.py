@@ -20,6 +20,7 @@ PINNINGS = ATTEMPTS = 24
 class Labelling(NamedTuple):
     ids: np.ndarray
     cost: float  # the mean, before gains and prices
+    rounds: int  # that it took
 
 
 def balanced(
@@ -44,9 +45,9 @@ def balanced(
     weights, quotas = _in_units(data.weights, limits, final)
     width = k if k <= width + 2 else width
     found = _listed(data, rule, width, before, rng)
-    settled = False
+    settled, taken = False, 1
     if width < k:
-        places, parts, settled = _in_rounds(
+        places, parts, settled, taken = _in_rounds(
             data, rule, found, weights, quotas, rng, rounds, final, rise, slack
         )
     if width == k:
@@ -55,7 +56,7 @@ def balanced(
         places, parts = _at_any_price(data, rule, found, weights, quotas, places)
     if final:
         places = _undivided(found, rule, weights, quotas, places, parts)
-    return Labelling(found.ids[everyone, places], data.mean(found.costs[everyone, places]))
+    return Labelling(found.ids[everyone, places], data.mean(found.costs[everyone, places]), taken)
 
 
 def _in_rounds(
@@ -69,8 +70,8 @@ def _in_rounds(
     loosen: bool,
     rise: float,
     slack: float,
-) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Returns each row's place on its list, the part of it that is there, and whether the quotas are met.
+) -> tuple[np.ndarray, np.ndarray, bool, int]:
+    """Returns each row's place on its list, its part that is there, if the quotas are met, and the rounds.
 
     Prices that outrun the lists overshoot. So a round may raise them only so far, and that grows or shrinks
     by how much of its promise the last round kept, in the dual value, which the best prices maximise.
@@ -105,7 +106,7 @@ def _in_rounds(
             if quotas.miss(np.bincount(answers, weights, len(prices))) <= slack:
                 rows = doubtful[torn]
                 found.ids[rows], found.costs[rows], places[rows] = fresh.ids[torn], fresh.costs[torn], 0
-                return places, np.ones(len(data)), True
+                return places, np.ones(len(data)), True, rounds - left
         lost, blur = (weights[doubtful] * regrets).sum(), 1e-9 * abs(value)
         if lost > promised + blur:
             rise, prices[:] = min(rise, np.ptp(prices - old)) / 4, old
@@ -118,8 +119,8 @@ def _in_rounds(
             (fresh.ids == ids[doubtful, None]).argmax(axis=1),
         )
     else:
-        return places, parts, False
-    return places, parts, not stuck.any()
+        return places, parts, False, rounds
+    return places, parts, not stuck.any(), rounds - left
 
 
 def _at_any_price(

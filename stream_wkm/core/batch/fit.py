@@ -18,6 +18,7 @@ from stream_wkm.core.params import Params
 LARGE = 5e8
 TOLERANCE, LARGE_TOLERANCE = 1e-4, 4e-3
 RESTARTS, PASSES, LARGE_PASSES = 4, 100, 16
+SEARCHED = 400_000  # rows in all the passes of one search. More find little that the iterations would not
 GROWTH = 4  # of the rows, from one stage to the next
 #: Rows a cluster that are enough to anneal on. And for each sweep, how far a row raises its cluster's price,
 #: in typical costs, and whether the centres then move. More sweeps save rounds of the exact solver.
@@ -97,7 +98,8 @@ class Fit:
         self.effort.progress(self._ticks, max(self._ticks, self.restarts + self.effort.max_iter))
 
     def _search(self, aim: Aim, *starts: Rule) -> Solution:
-        passes = LARGE_PASSES if self.large or self.data.space.function else PASSES
+        ample = max(LARGE_PASSES, min(PASSES, SEARCHED / len(self.sample)))
+        passes = LARGE_PASSES if self.large or self.data.space.function else ample
         search = Search(aim, self.sample, self.rng, passes * self.restarts)
         found = [search.polish(rule, 6) for rule in starts]
         for restart in range(self.restarts):

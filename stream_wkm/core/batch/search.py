@@ -16,10 +16,11 @@ from stream_wkm.core.geometry.distance import Rule
 from stream_wkm.core.geometry.outliers import pick
 
 TOLERANCE = 1e-3  # a step that gains less than this part of the distortion ends an iteration
+REWARDING = 0.015  # and plain k-means goes on past its budget while every other trial gains this much
 ROUGH = 48  # points a cluster on which trials are made
 GIVE = 2.0  # how far prices may move to even out what is only chance, in mean costs
 FIRST_ROUNDS, ROUNDS = 12, 2  # of shortlists, at most, for the first labelling of an iteration and the others
-#: What a pass costs under the soft rule and with prices, against one of plain k-means.
+#: What a pass costs under the soft rule, and one of a single round with prices, against one of plain k-means.
 SOFT_PASS, PRICED_PASS = 2, 3
 #: With more clusters and at least so many features, a mode holds more clusters than a shortlist. Even loads
 #: are then found far sooner by sweeps, of this pace at first, than by solving for them.
@@ -146,20 +147,11 @@ class Search:
 
     def _priced(self, rule: Rule, steps: int, data: Data) -> Solution:
         """Lloyd's iteration under prices, in place."""
-        ids = None
+        ids, width = None, min(WIDTH, 2 + data.space.dimensions // 2)
         while True:
-            self._spend(PRICED_PASS, data)
             rounds, rise = (FIRST_ROUNDS, RISE) if ids is None else (ROUNDS, RISE / 2)
-            ids, cost = balanced(
-                data,
-                rule,
-                self.limits,
-                self.rng,
-                ids,
-                rounds,
-                min(WIDTH, 2 + data.space.dimensions // 2),
-                rise=rise,
-            )
+            ids, cost, rounds = balanced(data, rule, self.limits, self.rng, ids, rounds, width, rise=rise)
+            self._spend(PRICED_PASS * (1 + rounds) / 2, data)
             if steps <= 0:
                 return self._solution(rule, data, ids, cost)
             steps = steps - 1 if recenter(data, ids, rule).gain > TOLERANCE else 0
@@ -244,8 +236,8 @@ class Search:
 
         This follows Fritzke's breathing k-means (arXiv 2006.15666).
         """
-        count, chances = max(1, self.k // 6), 4
-        while self._until(until) and best.score > 0 and chances and self.k > 1:
+        count, chances, rewarding = max(1, self.k // 6), 4, 0
+        while (rewarding or self._until(until)) and best.score > 0 and chances and self.k > 1:
             errors = np.bincount(best.ids, data.weights * data.costs(best.rule.centers, best.ids), self.k)
             hosts = np.argsort(-errors * self.rng.uniform(0.6, 1, self.k), kind="stable")[:count]
             extra = seeding.beside(data, best.rule, best.ids, hosts, 0.5, self.rng)
@@ -255,6 +247,8 @@ class Search:
             self._spend(3, data)
             if trial.score > best.score * (1 - 2 * TOLERANCE):  # each failure moves fewer centres at a time
                 count, chances = max(1, count // 2), chances - (count == 1)
+            gained = not (self.exact or self.soft) and trial.score < best.score * (1 - REWARDING)
+            rewarding = 2 if gained else max(0, rewarding - 1)
             best = min(best, trial, key=_score)
         return best
 

@@ -11,7 +11,7 @@ from stream_wkm.threads import in_background
 #: those that a model with fewer values than that in its centres needs at once, as at its start.
 PAUSE, SMALL = 5e7, 8192
 #: The refit is given the events that take 1 / DRAG of its work, and may slow them so many times.
-DRAG, SLOWING = 6, 8
+DRAG, SLOWING = 5, 6
 
 
 class Aside:
