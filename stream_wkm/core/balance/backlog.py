@@ -15,14 +15,14 @@ import numpy as np
 from stream_wkm.jit import index, inline, kernel
 
 # With no window. A smaller allowance or more strength holds loads closer, and sends more events astray.
-ALLOWANCE = 0.009  # of the weight that the cluster is due over the model's memory
+ALLOWANCE = 0.011  # of the weight that the cluster is due over the model's memory
 CHANCE = 0.2  # or, if that is more, so many standard deviations of chance
 STRENGTH = 0.85  # the pressure of a backlog as large as its allowance, in typical costs. It grows as the cube
 #: A cluster whose demand swings may fall further short, since filling it out of season spoils it for when its
 #: events come back. Its allowance grows as this power of its variance over that of chance.
 SWING = 0.875
 #: Prices answer to demand, and take over pressure, so many times in the model's memory. More adds churn.
-AGILITY, TAKEOVER = 7.5, 1.5
+AGILITY, TAKEOVER = 8.5, 1.5
 
 # In a window, pressure grows as the square of the backlog over what chance could still undo.
 WINDOW_STRENGTH = 0.75  # in typical costs

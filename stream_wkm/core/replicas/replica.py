@@ -27,7 +27,7 @@ from stream_wkm.core.snapshot import Export
 from stream_wkm.jit import kernel
 
 FIRST_CREDIT = 1024
-CREDIT = 0.2  # all replicas together may run this share of the model's events ahead of it
+CREDIT = 0.12  # all replicas together may run this share of the model's events ahead of it
 #: A backlog is allowed this part of the events that pass before an answer to it is seen. Less makes it swing.
 LEEWAY = 0.15
 CHOICES, WINDOW_CHOICES = 3, 16  # the best clusters, among which pressure may move an event
