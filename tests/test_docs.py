@@ -166,7 +166,7 @@ def stand_ins(broker, page):
 
 
 def case(page):
-    marks = [pytest.mark.xdist_group("broker")] * needs_broker(page)
+    marks = [pytest.mark.xdist_group("broker2")] * needs_broker(page)
     return pytest.param(page, id=page.name, marks=marks)
 
 

@@ -22,12 +22,12 @@ STRENGTH = 0.85  # the pressure of a backlog as large as its allowance, in typic
 #: events come back. Its allowance grows as this power of its variance over that of chance.
 SWING = 0.875
 #: Prices answer to demand, and take over pressure, so many times in the model's memory. More adds churn.
-AGILITY, TAKEOVER = 8.5, 1.5
+AGILITY, TAKEOVER = 7.5, 1.5
 
 # In a window, pressure grows as the square of the backlog over what chance could still undo.
 WINDOW_STRENGTH = 0.75  # in typical costs
 FEW = 35.0  # with fewer events a cluster than this, each one counts, and one too many is resisted harder
-SHORT = 0.125  # the part of the strength that draws events to a cluster that is behind, often from afar
+SHORT = 0.2  # the part of the strength that draws events to a cluster that is behind, often from afar
 
 _TERMS = np.dtype(
     [
