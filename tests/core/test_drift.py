@@ -150,7 +150,7 @@ def test_far_modes_settle(k, modes, d, options):
         [],
     )
     for _ in range(6):
-        X = means[rng.integers(modes, size=30_000)] + rng.standard_normal((30_000, d), np.float32)
+        X = means[rng.integers(modes, size=50_000)] + rng.standard_normal((50_000, d), np.float32)
         model.learn_many(X)
         refits.append(model.status().refits)
     assert refits[3] == refits[-1]  # the fit of the first full sample is in by then

@@ -21,7 +21,7 @@ from kafka import KafkaAdminClient, KafkaProducer
 POM = Path(__file__).with_name("pom.xml")
 CACHE = Path(__file__).parents[2] / ".cache" / "kafka"
 #: A JVM that starts quickly and stays small, at the price of peak speed.
-LIGHT = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m", "-XX:-BytecodeVerificationRemote")
+LIGHT = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m")
 PORTS = itertools.count(12_000 + os.getpid() % 190 * 100)
 
 SETTINGS = {
