@@ -67,14 +67,15 @@ def draw_cost():
 
 def draw_loads():
     """From the tables of the benchmark page, so that the figures stand in one place."""
-    tables = (HERE.parent / "benchmarks.md").read_text().split("\n| Stream |")[1:]
-    exact, others = ([line.split(" | ") for line in table.splitlines()[2:15]] for table in tables)
-    names = [row[0].removeprefix("| ") for row in exact]
-    series = {"exact": [float(row[1].split()[-1]) for row in exact]}
-    for name, column in {"soft": 1, "MiniBatchKMeans": 4, "river KMeans": 5}.items():
-        series[name] = [
-            np.nan if "not run" in row[column] else float(row[column].split()[0]) for row in others
-        ]
+    tables = (HERE.parent / "benchmarks.md").read_text().split("\n| Stream |")[1:4]
+    exact, _, others = (
+        {name: cells for name, *cells in (line[2:].split(" | ") for line in rows.splitlines()[2:])}
+        for rows in (table.partition("\n\n")[0] for table in tables)
+    )
+    names = [name for name in exact if "drift" not in name and "in order" not in name]
+    series = {"exact": [float(exact[name][0].split()[-1]) for name in names]}
+    for model, column in {"soft": 0, "MiniBatchKMeans": 3, "river KMeans": 4}.items():
+        series[model] = [float(others[name][column].split()[0]) for name in names]
     figure, axis = plt.subplots(figsize=(10, 4), layout="constrained")
     for place, (name, loads) in enumerate(series.items()):
         axis.bar(np.arange(len(names)) + 0.2 * place - 0.3, loads, 0.2, label=name)
