@@ -3,7 +3,7 @@
 import os
 from concurrent.futures import Future, wait
 
-from stream_wkm.core.refit.refit import MATURE, Occasion, Outcome, Refit
+from stream_wkm.core.refit.refit import Occasion, Outcome, Refit
 from stream_wkm.core.state import State
 from stream_wkm.threads import in_background
 
@@ -27,8 +27,7 @@ class Aside:
     def delay(refit: Refit) -> int:
         """The events that should pass while this refit is worked out, or 0 if it is short."""
         state, rows = refit.state, refit.state.parts.sample.terms[0]["filled"]
-        can_wait = refit.occasion == Occasion.PLANNED and state.pace["age"] > MATURE
-        short = refit.passes * refit.pass_work < PAUSE or (state.rule.centers.size < SMALL and not can_wait)
+        short = refit.passes * refit.pass_work < PAUSE or (state.rule.centers.size < SMALL and not refit.optional)
         if short or state.space.function:  # which may not be safe to call from another thread
             return 0
         return int(refit.passes * rows / DRAG) + 1

@@ -11,7 +11,7 @@ import numpy as np
 from stream_wkm.core.balance.backlog import tune
 from stream_wkm.core.balance.loads import resting_loads, update_factors
 from stream_wkm.core.batch.data import Data
-from stream_wkm.core.batch.search import Search, Solution
+from stream_wkm.core.batch.search import ROUGH, Search, Solution
 from stream_wkm.core.batch.sweeps import stiffness
 from stream_wkm.core.geometry import outliers
 from stream_wkm.core.geometry.distance import Rule
@@ -101,6 +101,7 @@ class Refit:
 
     def __init__(self, state: State, occasion: Occasion) -> None:
         self.state, self.occasion, self.put_off = state, occasion, False
+        self.optional = occasion == Occasion.PLANNED and state.pace["age"] > MATURE
         rows, (k, d) = int(state.parts.sample.terms[0]["filled"]), state.rule.centers.shape
         self.pass_work = rows * (k * d / 8 + 2 * k + 24 * d + 400)
         self.full = rows == len(state.parts.sample.rows) or bool(state.watch["started"])
@@ -125,9 +126,15 @@ class Refit:
         rule = state.rule._replace(centers=state.rule.centers * ratios)
         solution = None
         if self.occasion:
-            search = Search(state.aim, data, rng, self.passes)
             recent = everything.take(np.argsort(rows[:, BORN], kind="stable")[-max(1, len(rows) // 3) :])
-            solution = self._better(search, rule, ratios, recent, rescaled)
+            stages, few = [data], max(1024, ROUGH * len(state.targets))
+            if self.optional and not rescaled and len(data) > 2 * few:  # a gain that pays shows on a few rows
+                stages.insert(0, data.drawn(few, rng))
+            for stage in stages:
+                search = Search(state.aim, stage, rng, self.passes)
+                latest = recent if stage is data else recent.drawn(few // 3, rng)
+                if not (solution := self._better(search, rule, ratios, latest, rescaled)):
+                    break
         rule = solution.rule if solution else rule
         heavy = ballast(state, data, rule) if solution else 0.0
         return Outcome(

@@ -119,7 +119,7 @@ def _look(state: State) -> Occasion | None:
         watch["planned"] = GROWTH * events
     if occasion is not None and (events >= watch["planned"] or occasion > Occasion.PLANNED):
         watch["started"] |= parts.sample.terms[0]["filled"] == size
-        settling = GROWTH * max(size, SETTLING * len(state.targets)) * watch["started"]
+        settling = GROWTH * SETTLING * max(16, len(state.targets)) * watch["started"]
         watch["planned"] = events + int((GROWTH - 1) * max(min(age, events), settling))
         if occasion == Occasion.CHANGED:  # it may yet prove a swing, which a fit of both sides will serve
             watch["planned"] = events + 2 * (events - watch["onset"])
