@@ -27,7 +27,9 @@ class Aside:
     def delay(refit: Refit) -> int:
         """The events that should pass while this refit is worked out, or 0 if it is short."""
         state, rows = refit.state, refit.state.parts.sample.terms[0]["filled"]
-        short = refit.passes * refit.pass_work < PAUSE or (state.rule.centers.size < SMALL and not refit.optional)
+        short = refit.passes * refit.pass_work < PAUSE or (
+            state.rule.centers.size < SMALL and not refit.optional
+        )
         if short or state.space.function:  # which may not be safe to call from another thread
             return 0
         return int(refit.passes * rows / DRAG) + 1
