@@ -7,11 +7,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from stream_wkm.checkpoint import encoding
 from stream_wkm.checkpoint.encoding import CheckpointError, DamagedCheckpoint, Parts, Spans
-from stream_wkm.core.model import Model
+
+if TYPE_CHECKING:
+    from stream_wkm.core.model import Model
 
 UNFINISHED = ".wkm-unfinished"
 #: The most that a file may grow to, over the size of its contents. More is rewritten less often, but takes
@@ -118,6 +120,8 @@ def sync_folder(path: Path) -> None:
 
 
 def read(path: Path, metric: Metric | None = None) -> Checkpoint:
+    from stream_wkm.core.model import Model  # loads numba, which a command that reads no model can spare
+
     try:
         with open(path, "rb", buffering=0) as file:
             if not encoding.MAGIC.startswith(file.read(len(encoding.MAGIC))):

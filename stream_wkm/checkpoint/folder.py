@@ -7,11 +7,14 @@ import re
 import secrets
 from collections.abc import Collection, Hashable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stream_wkm.checkpoint import changes
 from stream_wkm.checkpoint.encoding import CheckpointError, DamagedCheckpoint, Parts
 from stream_wkm.checkpoint.file import UNFINISHED, Checkpoint, Metric, Snapshot, Written, read
-from stream_wkm.core.model import Model
+
+if TYPE_CHECKING:
+    from stream_wkm.core.model import Model
 
 log = logging.getLogger(__name__)
 

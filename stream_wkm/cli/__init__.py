@@ -30,10 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         for warning in config.warnings:
             log.warning("%s", warning)
         with signals.requests(arguments.command in ("run", "predict")) as (arguments.stop, arguments.reload):
-            if arguments.command != "demo":  # which guards its own files, and so need not load numba
-                from stream_wkm.cli.guard import guard
+            from stream_wkm.cli.guard import guard
 
-                guard(config, arguments)
+            guard(config, arguments)
             module, _, function = arguments.handler.partition(":")
             getattr(importlib.import_module(f"{__name__}.{module}"), function)(config, arguments)
             sys.stdout.flush()

@@ -1,14 +1,16 @@
 """What the loop and a transport owe each other."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from stream_wkm.checkpoint import Checkpoint, Folder
 from stream_wkm.core.labels import Labels
-from stream_wkm.core.model import Model
 from stream_wkm.formats.base import Batch, Chunk, Output
+
+if TYPE_CHECKING:
+    from stream_wkm.core.model import Model
 
 
 class TransportError(Exception):
