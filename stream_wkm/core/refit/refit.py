@@ -24,6 +24,7 @@ log = logging.getLogger("stream_wkm")
 
 WORK = 8e8  # what one refit may spend, in multiplications or their like
 FEWEST_PASSES, MOST_PASSES = 16, 160
+TRIAL_ROWS = 1024  # the fewest on which a refit is tried. Fewer would be quicker, and miss more gains
 RESCALE = 1.5  # a scale that is still open is changed once it is off by this factor
 SCALE_EVENTS = 32_000  # after which a feature's scale is frozen
 #: By how much a fit must be better than the model's own centres, polished, or else as they stand. A refit
@@ -127,19 +128,24 @@ class Refit:
         solution = None
         if self.occasion:
             recent = everything.take(np.argsort(rows[:, BORN], kind="stable")[-max(1, len(rows) // 3) :])
-            stages, few = [data], max(1024, ROUGH * len(state.targets))
-            if self.optional and not rescaled and len(data) > 2 * few:  # a gain that pays shows on a few rows
-                stages.insert(0, data.drawn(few, rng))
-            for stage in stages:
-                search = Search(state.aim, stage, rng, self.passes)
-                latest = recent if stage is data else recent.drawn(few // 3, rng)
-                if not (solution := self._better(search, rule, ratios, latest, rescaled)):
-                    break
+            if rescaled or self._promising(data, rule, ratios, recent, rng):
+                search = Search(state.aim, data, rng, self.passes)
+                solution = self._better(search, rule, ratios, recent, rescaled)
         rule = solution.rule if solution else rule
         heavy = ballast(state, data, rule) if solution else 0.0
         return Outcome(
             ratios, measured, heaviest, usual_of(state, data, rule, far), solution, heavy, self.put_off
         )
+
+    def _promising(
+        self, data: Data, rule: Rule, ratios: np.ndarray, recent: Data, rng: np.random.Generator
+    ) -> bool:
+        """An optional refit must gain so much that it shows on a few rows, so it is tried on those first."""
+        few = max(TRIAL_ROWS, ROUGH * len(rule.gains))
+        if not self.optional or len(data) <= 2 * few:
+            return True
+        search = Search(self.state.aim, data.drawn(few, rng), rng, self.passes)
+        return self._better(search, rule, ratios, recent.drawn(few // 3, rng), False) is not None
 
     def _better(
         self, search: Search, rule: Rule, ratios: np.ndarray, recent: Data, forced: bool

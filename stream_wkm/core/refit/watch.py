@@ -24,6 +24,7 @@ log = logging.getLogger("stream_wkm")
 
 GROWTH = 4  # of the stream, between planned refits
 SETTLING = 128  # events a cluster, under which online learning finds more than another search would
+LEAST_SETTLING = 2048  # and events in all, however few the clusters
 INTERVAL = 8192  # events between reviews, once the model is past its youth
 LASTING, LASTING_HALF_LIVES = 0.5, 0.25  # see above
 STRAINED = 0.08  # a change has so much more of the weight stray, beyond twice the usual part
@@ -119,7 +120,7 @@ def _look(state: State) -> Occasion | None:
         watch["planned"] = GROWTH * events
     if occasion is not None and (events >= watch["planned"] or occasion > Occasion.PLANNED):
         watch["started"] |= parts.sample.terms[0]["filled"] == size
-        settling = GROWTH * SETTLING * max(16, len(state.targets)) * watch["started"]
+        settling = GROWTH * max(LEAST_SETTLING, SETTLING * len(state.targets)) * watch["started"]
         watch["planned"] = events + int((GROWTH - 1) * max(min(age, events), settling))
         if occasion == Occasion.CHANGED:  # it may yet prove a swing, which a fit of both sides will serve
             watch["planned"] = events + 2 * (events - watch["onset"])
