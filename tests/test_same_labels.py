@@ -35,7 +35,7 @@ def feed(model, way, X, w):
 
 
 @settings(
-    max_examples=15,
+    max_examples=25,
     derandomize=True,
     deadline=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture],

@@ -140,7 +140,7 @@ def test_a_short_sorted_file_ends_with_a_centre_in_each_class(options, gap):
 
 
 @pytest.mark.parametrize(
-    ("k", "modes", "d", "options"), [(300, 300, 16, {"balance": "exact"}), (200, 50, 512, {})]
+    ("k", "modes", "d", "options"), [(1000, 1000, 16, {"balance": "exact"}), (200, 50, 512, {})]
 )
 def test_far_modes_settle(k, modes, d, options):
     rng = np.random.default_rng(0)

@@ -64,7 +64,7 @@ def test_predictions_on_several_threads_do_not_disturb_each_other():
     X = rows(64)
     model = WeightedKMeans(20, init=X[:20])
     model.learn_many(X[:1])
-    calls = np.array_split(X, 12) * 8
+    calls = np.array_split(X, 12) * 20
     with ThreadPoolExecutor(4) as pool:
         assert np.array_equal(list(pool.map(model.predict_many, calls)), list(map(model.predict_many, calls)))
 
